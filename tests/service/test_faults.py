@@ -121,6 +121,31 @@ async def test_a_device_that_refuses_reads_and_takes_writes_is_sent_the_safe_out
     assert (outputs[28], outputs[-1], bench.mode()) == (held, 0, Mode.SAFE)
 
 
+@pytest.mark.parametrize(
+    ("stage", "output"),
+    [
+        ("relay", {"kind": "relay", "address": 0, "cycle": 10}),
+        (
+            "three-step",
+            {"kind": "three-step", "open": {"address": 0}, "close": {"address": 1}}
+            | {"travel_time": 60},
+        ),
+    ],
+)
+async def test_contacts_that_cannot_be_read_are_made_safe_too(tmp_path, stage, output, monkeypatch):
+    def refusing(device, request):
+        return bytes([0x80 | request[0], 4]) if request[0] <= 4 else answer(device, request)
+
+    answer = modbus.answer
+    async with Bench(new_plc(output_stage=stage), tmp_path) as bench:
+        await bench.start(oven=loop_on(bench.plc, output=output, setpoint=390))
+        await bench.run(400)
+        assert bench.plc.plants[0].inputs[0] > 90
+        monkeypatch.setattr(modbus, "answer", refusing)
+        await bench.run(120)
+        assert (bench.mode(), bench.plc.plants[0].inputs[0]) == (Mode.SAFE, 0)
+
+
 async def test_after_a_stall_it_goes_on_from_the_devices_fallback(bench):
     await bench.start(oven=loop_on(bench.plc))
     await bench.run(5)
