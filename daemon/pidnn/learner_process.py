@@ -26,6 +26,21 @@ TIME_LIMIT = 300.0  # s; a first job that compiles on a slow, busy machine takes
 ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OPENBLAS", "OMP", "MKL")}
 
 
+def queue_place(arguments: tuple[Any, ...]) -> float:
+    """A job whose first argument has an `urgency` is queued as if it had come that many seconds
+    sooner. So the neediest loop is served first, and none waits for ever."""
+    return time.monotonic() - (getattr(arguments[0], "urgency", 0.0) if arguments else 0.0)
+
+
+def answer_to(job: Job) -> bytes:
+    """Its (result, error), pickled."""
+    function, args, kwargs = job
+    try:
+        return pickle.dumps((function(*args, **kwargs), None))
+    except Exception as error:
+        return pickle.dumps((None, error))
+
+
 class InlineExecutor(Executor):
     """Runs each job at once in the caller, so a run repeats exactly."""
 
@@ -44,11 +59,7 @@ class InlineExecutor(Executor):
 
 
 class LearnerProcess(Executor):
-    """One niced child, started by the first job and again after a crash or a hang.
-
-    A job whose first argument has an `urgency` is queued as if it had come that many seconds
-    sooner. So the neediest loop is served first, and none waits for ever.
-    """
+    """One niced child, started by the first job and again after a crash or a hang."""
 
     def __init__(self, time_limit: float = TIME_LIMIT) -> None:
         self._time_limit = time_limit
@@ -73,13 +84,12 @@ class LearnerProcess(Executor):
         self, fn: Callable[Arguments, Result], /, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Future[Result]:
         future: Future[Result] = Future()
-        place = time.monotonic() - (getattr(args[0], "urgency", 0.0) if args else 0.0)
         with self._changed:
             if self._closed:
                 future.set_exception(BrokenExecutor("the learner has been shut down"))
             else:
                 job: Job = fn, args, kwargs
-                heapq.heappush(self._queue, (place, next(self._order), future, job))
+                heapq.heappush(self._queue, (queue_place(args), next(self._order), future, job))
                 self._changed.notify()
         return future
 
@@ -162,12 +172,7 @@ def _work() -> None:
     jobs, answers, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
-            function, args, kwargs = pickle.load(jobs)
-            try:
-                answer = pickle.dumps((function(*args, **kwargs), None))
-            except Exception as error:
-                answer = pickle.dumps((None, error))
-            answers.write(answer)
+            answers.write(answer_to(pickle.load(jobs)))
             answers.flush()
     os._exit(0)  # an answer that nobody is left to read need not be flushed
 

@@ -12,7 +12,6 @@ from pidnn_sim.program import Program, Words
 # From this address on, each plant has these registers, low word first.
 UPSETS_AT = 50000
 UPSET = np.dtype([("load", "<f4"), ("age", "<f4"), ("fault", "<u2"), ("reboot", "<u2")])
-UPSET_WORDS = UPSET.itemsize // 2
 MOST_LOAD, MOST_AGE = 3.0, 1.5  # the models are not meant for more
 MOST_CATCH_UP = 10  # scans; after a longer stall the plant's time slips instead
 

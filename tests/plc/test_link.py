@@ -146,7 +146,7 @@ async def test_a_second_daemon_is_refused(bench):
             await bench.tick(first, 40.0)
             await bench.tick(second, 90.0)
             assert bench.output == 40.0
-        await second.release()
+        await second.release([0])
         await first.read(bench.now)
     assert "another writer" in second.problems[0]
     assert (second.readings["overridden"][0], first.readings["overridden"][0]) == (True, False)
@@ -184,7 +184,7 @@ async def test_a_mismatch_is_named_and_nothing_is_written(bench, options, settin
     bench.plc.scan()
     async with bench.new_port(**options) as port:
         await bench.tick(port)
-        await port.release()
+        await port.release([0])
     assert re.search(words, port.problems[0])
     for slot in (0, 1):
         assert not bench.plc.registers(COMMAND.address(slot), COMMAND.size).any()

@@ -7,8 +7,8 @@ from pidnn.control.settings import LoopSettings
 from pidnn.errors import UsageError
 from pidnn.service.config import LoopConfig
 from pidnn.service.config_file import load, parse
-from pidnn.service.consistency import check_secrets
 from pidnn.service.example import example
+from pidnn.service.prerequisites import check_prerequisites
 from pidnn.service.trial import try_devices
 from rigs import Bench, pidnn
 
@@ -79,7 +79,7 @@ def test_a_missing_secret_is_found_before_the_start(tmp_path):
     )
     given = document(pv={"node": "i=1", "range": [0, 400]}, output={"node": "i=2", "range": [0, 1]})
     with pytest.raises(UsageError, match=r"links\.plc\.password: the environment variable X_"):
-        check_secrets(parse(given | {"links": {"plc": link}}, tmp_path))
+        check_prerequisites(parse(given | {"links": {"plc": link}}, tmp_path))
 
 
 def test_every_setting_of_the_controller_is_a_key():

@@ -10,7 +10,7 @@ from pidnn.errors import UsageError
 from pidnn.interface.parameters import ACTIONS, LEARNING_STATES, PARAMETERS, AlarmKind, Mode
 from pidnn.service.commands import HANDLERS
 from pidnn.service.config_file import parse
-from pidnn.service.seeds import check_seeds
+from pidnn.service.prerequisites import check_prerequisites
 from pidnn_sim.plants import PLANTS, RunningPlant
 from rigs import Bench, pidnn
 
@@ -287,4 +287,4 @@ async def test_a_model_from_identify_seeds_the_loop(bench):
     await bench.run(3)
     assert LEARNING_STATES[bench.sample()["learning"]] != "waiting"
     with pytest.raises(UsageError, match=r"loops\.oven\.model"):
-        check_seeds(bench.config({"oven": loop_on(bench.plc, model="log.csv")}))
+        check_prerequisites(bench.config({"oven": loop_on(bench.plc, model="log.csv")}))

@@ -173,6 +173,30 @@ async def test_control_outlives_its_learner_and_gateway_and_they_do_not_outlive_
         await eventually(lambda: all(map(ended, children)), 200)
 
 
+async def test_a_gateway_that_is_killed_loses_no_command_and_repeats_none(plant, tmp_path):
+    plc, links = plant
+
+    async def audited():
+        lines = (await pidnn("export", "--events", cwd=tmp_path)).stdout.splitlines()
+        return [line.split(",")[4] for line in lines if ",command," in line]
+
+    async with DaemonProcess(tmp_path, links, {"oven": loop_on(plc)}) as daemon:
+        await daemon.start()
+        await daemon.set("oven", "setpoint", 45)
+        async with asyncio.timeout(100):
+            while not await audited():
+                pass
+        gateway = (await daemon.status())["pids"]["gateway"]
+        os.kill(gateway, signal.SIGSTOP)
+        await daemon.set("oven", "setpoint", 60)
+        await still_ticks(daemon)
+        os.kill(gateway, signal.SIGKILL)
+        async with asyncio.timeout(100):
+            while len(await audited()) < 2:
+                pass
+    assert await audited() == ["The setpoint is 45.", "The setpoint is 60."]
+
+
 async def test_a_blocked_log_a_failing_disk_and_a_taken_port_do_not_stop_it(plant, tmp_path):
     plc, links = plant
     reader, writer = os.pipe()

@@ -48,7 +48,7 @@ def check(
     gc.disable()  # most of this command is imports, which leave nothing to collect
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from pidnn.service.config_file import load
-    from pidnn.service.consistency import check_secrets
+    from pidnn.service.prerequisites import check_prerequisites
     from pidnn.service.review import Findings, cautions, summary
 
     config = load(path)
@@ -56,11 +56,9 @@ def check(
     if not offline:
         import asyncio
 
-        from pidnn.service.seeds import check_seeds
         from pidnn.service.trial import try_devices
 
-        check_secrets(config)
-        check_seeds(config)
+        check_prerequisites(config)
         findings = asyncio.run(try_devices(config))
     for name, found in findings.items():
         print(f"{name} ({summary(config, name)})")
@@ -104,15 +102,13 @@ def run(
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 
     from pidnn.service.config_file import load
-    from pidnn.service.consistency import check_secrets
-    from pidnn.service.seeds import check_seeds
+    from pidnn.service.prerequisites import check_prerequisites
 
     def read() -> "Config":
         config = load(path)
         config = config.model_copy(update={"state_dir": state_dir.absolute()} if state_dir else {})
         prepare_process(config.state_dir)
-        check_secrets(config)
-        check_seeds(config)
+        check_prerequisites(config)
         return config
 
     gc.disable()  # imports leave nothing to collect, and looking delays the first output

@@ -6,9 +6,9 @@ from pidnn.control.records import KP, MODEL_ERROR, NO_RETREAT, OSCILLATION
 from pidnn.nn.jit import Record, inner_kernel
 
 LARGE_SWING = 0.05  # ringing this large may keep itself going on the fallback gains too
-MAX_BACKOFF = 0.8
 MODEL_SLACK = 0.7  # of the move; a plant with 1.6 times the model's gain stays inside it
-CUT = 0.7  # what is left of the gains after each
+CUT = 0.7  # what is left of the gains after each cut
+MAX_BACKOFF = 0.8  # the share that all cuts together may take
 TRIAL_WAIT, MAX_WAITS = 15.0, 64.0  # response times of calm before a cut is undone; its growth
 LARGE_BOOST = 0.1
 

@@ -1,4 +1,4 @@
-"""The present state of every loop, and the one way for a visitor to command it."""
+"""The present state of every loop."""
 
 import asyncio
 import contextlib
@@ -9,25 +9,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pidnn.errors import PidnnError
-from pidnn.gateway.access.doorman import Doorman, Visitor
-from pidnn.interface.client import ControlClient
 from pidnn.interface.messages import (
     SAMPLE,
     Alarm,
-    Command,
     Description,
     Event,
     Extra,
     Health,
     LoopInfo,
     Message,
-    Outcome,
-    Result,
     Samples,
-    Value,
 )
-from pidnn.interface.parameters import AlarmKind, Mode, Role, role_needed
+from pidnn.interface.parameters import AlarmKind, Mode
 
 SILENCE = 3.0  # s without news, after which values are stale
 LATE_PERIODS = 2  # that a slow loop gets on top of that
@@ -45,10 +38,6 @@ class Quality(StrEnum):
     SENSOR = "sensor"
     LINK = "link"
     STALE = "stale"
-
-
-class DeniedError(PidnnError):
-    """The visitor's role is too low."""
 
 
 def quality(sample: Sample, name: str) -> Quality:
@@ -141,34 +130,3 @@ class Live:
 
     def alarms_of(self, loop: str | None) -> list[Alarm]:
         return list(self.alarms.get(loop, {}).values())
-
-
-class Desk:
-    """Checks a visitor's role. The control process checks the rest, and keeps the record."""
-
-    def __init__(self, live: Live, doorman: Doorman, control: ControlClient) -> None:
-        self._live, self._doorman, self._control = live, doorman, control
-
-    def _role_needed(self, loop: str | None, name: str) -> Role | None:
-        extras = (it.role for it in self._live.extras if (it.loop, it.name) == (loop, name))
-        return next(extras, role_needed(name))
-
-    def check(self, visitor: Visitor, loop: str | None, name: str) -> None:
-        needed, role = (
-            self._role_needed(loop, name) or Role.OPERATOR,
-            self._doorman.role_of(visitor),
-        )
-        if role is None or role < needed:
-            reason = f"it takes the {needed.name.lower()} role"
-            self._doorman.note_refusal(visitor, loop, name[:80], reason)
-            raise DeniedError(reason)
-
-    async def command(self, visitor: Visitor, loop: str | None, name: str, value: Value) -> Result:
-        """Raises DeniedError."""
-        self.check(visitor, loop, name)
-        if self._role_needed(loop, name) is None:
-            return Result(Outcome.UNKNOWN, "there is no such command")
-        if self._live.silent:
-            # Queued, it could move a valve minutes after its sender had been told that it failed.
-            return Result(Outcome.UNAVAILABLE, "the control process does not answer")
-        return await self._control.submit(Command(loop, name, value, str(visitor)))

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 from pidnn.errors import PidnnError
 from pidnn.gateway.access.doorman import Doorman
+from pidnn.gateway.desk import Desk
 from pidnn.gateway.health import HealthWatch
 from pidnn.gateway.history.historian import Historian
-from pidnn.gateway.live import Desk, Live
+from pidnn.gateway.live import Live
 from pidnn.gateway.services import Services
 from pidnn.interface.client import ControlClient, GatewayStart
 from pidnn.interface.gateway_settings import OpcUaServerSettings, ServerSettings, WebSettings

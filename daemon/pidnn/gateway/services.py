@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pidnn.gateway.access.doorman import Doorman
+from pidnn.gateway.desk import Desk
 from pidnn.gateway.health import HealthWatch
 from pidnn.gateway.history.historian import Historian
-from pidnn.gateway.live import Desk, Live
+from pidnn.gateway.live import Live
 from pidnn.interface.client import ControlClient
 
 

@@ -183,3 +183,8 @@ class Pulse:
 
 
 Message: TypeAlias = Description | Samples | Alarm | Event | Health
+
+
+def joined(batches: list[NDArray[Any]]) -> NDArray[Any]:
+    """Samples end to end. np.concatenate is slow, since it compares fields for each batch."""
+    return np.frombuffer(b"".join(batch.view(np.uint8).data for batch in batches), SAMPLE)

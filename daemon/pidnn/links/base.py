@@ -156,11 +156,8 @@ class Port(ABC):
         """Give the PLC's own PID these gains and confirm that it has them, or raise LinkError."""
 
     @abstractmethod
-    async def release(self) -> None:
-        """The loops stop: leave the devices fit to be on their own. It never raises."""
+    async def release(self, rows: Sequence[int]) -> None:
+        """These loops stop: leave their devices fit to be on their own. It never raises."""
 
     def inherit(self, earlier: "Port") -> None:  # noqa: B027
         """After a reload this port replaces that one, for some or all of its loops."""
-
-    async def release_some(self, rows: Sequence[int]) -> None:  # noqa: B027
-        """The same for these loops alone. A device with a watchdog of its own needs nothing."""

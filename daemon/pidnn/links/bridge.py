@@ -139,10 +139,7 @@ class BridgePort(Port):
             slot.gains = before
             raise
 
-    async def release(self) -> None:
-        await self.release_some(range(len(self._slots)))
-
-    async def release_some(self, rows: Sequence[int]) -> None:
+    async def release(self, rows: Sequence[int]) -> None:
         await asyncio.gather(*(self._release(self._slots[row]) for row in rows))
 
     async def _release(self, slot: _Slot) -> None:

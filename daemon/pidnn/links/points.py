@@ -1,62 +1,23 @@
 """The port of loops whose signals are plain registers or nodes."""
 
-import asyncio
 import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from pidnn.control.actuators import Actuator
-from pidnn.control.forms import Gains, from_form, to_form
+from pidnn.control.forms import Gains
 from pidnn.control.settings import MAX_SIGNALS
 from pidnn.errors import UsageError
-from pidnn.links.base import Floats, Link, LinkError, Port
+from pidnn.links.base import Floats, Link, Port
+from pidnn.links.feedforward import LeadLag
 from pidnn.links.freshness import Freshness, stale_after
+from pidnn.links.plc_gains import from_plc_form, gain_points, write_plc_gains
+from pidnn.links.point_set import ABSENT, PointSet
 from pidnn.links.settings import Point
 from pidnn.links.wiring import AnalogueOutput, CascadeOutput, ThreeStepOutput, Wiring
 
-ABSENT = -1  # the place of a signal that a loop lacks, where NaN is kept
-GAIN_ROUNDING = 0.05  # more than this lost to a register's resolution is another controller
 HEARTBEAT_WRAP = 32768  # fits a signed 16-bit register too
-
-
-class PointSet:
-    """Points on any number of links, read and written as one array."""
-
-    def __init__(self, links: Mapping[str, Link], points: Sequence[Point]) -> None:
-        self.values = np.full(len(points) + 1, np.nan)
-        self.stamps = self.values.copy()
-        self.problems: dict[int, str] = {}
-        self.unanswered: set[int] = set()
-        self._parts = []
-        for name in sorted({str(point.link) for point in points}):
-            places = [place for place, point in enumerate(points) if point.link == name]
-            link, its_points = links[name], [points[place] for place in places]
-            self._parts.append((np.array(places), link.reader(its_points), link.writer(its_points)))
-
-    async def read(self) -> None:
-        if len(self._parts) == 1:
-            await self._parts[0][1].read()
-        else:
-            await asyncio.gather(*(reader.read() for _, reader, _ in self._parts))
-        self.problems, self.unanswered = {}, set()
-        for places, reader, _ in self._parts:
-            self.values[places], self.stamps[places] = reader.values, reader.stamps
-            self.problems.update((int(places[i]), why) for i, why in reader.problems.items())
-            self.unanswered.update(int(places[i]) for i in reader.unanswered)
-
-    async def write(self, values: Floats) -> dict[int, str]:
-        failed: dict[int, str] = {}
-        for places, _, writer in self._parts:
-            its_failures = await writer.write(values[places])
-            failed.update((int(places[i]), why) for i, why in its_failures.items())
-        return failed
-
-    def stored(self, values: Floats) -> Floats:
-        stored = values.copy()
-        for places, _, writer in self._parts:
-            stored[places] = writer.stored(values[places])
-        return stored
 
 
 def actuator_of(loop: Wiring) -> Actuator | None:
@@ -109,10 +70,10 @@ class PointPort(Port):
             for index, signal in enumerate(loop.signals):
                 self._places["measured"][row, index] = place(row, f"signals[{index}]", signal)
             if loop.plc_gains is not None:
-                self._gain_places[row] = [place(row, "plc_gains", it) for it in _gain_points(loop)]
+                self._gain_places[row] = [place(row, "plc_gains", it) for it in gain_points(loop)]
         self._inputs = PointSet(links, inputs)
         self._freshness = Freshness(loops)
-        self._lead_lag = _LeadLag(loops) if any(loop.feedforward for loop in loops) else None
+        self._lead_lag = LeadLag(loops) if any(loop.feedforward for loop in loops) else None
         self._last_read = math.nan
         self._unsensed = dict.fromkeys(self._actuators, 0.0)  # s since each one's last look
         self._written: dict[int, list[float]] = {}  # the channels that each was last given
@@ -196,7 +157,7 @@ class PointPort(Port):
         self.readings["gains"][row] = np.nan
         if np.isfinite(settings).all():
             try:
-                gains = _from_plc(self._loops[row], settings)
+                gains = from_plc_form(self._loops[row], settings)
                 self.readings["gains"][row] = gains.kp, gains.ti, gains.td
             except UsageError as error:
                 self.problems.setdefault(row, f"plc_gains: {error}")
@@ -223,10 +184,7 @@ class PointPort(Port):
                 for row in self._output_rows.tolist():
                     self.problems.setdefault(row, f"heartbeat: {why}")
 
-    async def release(self) -> None:
-        await self.release_some(range(len(self._loops)))
-
-    async def release_some(self, rows: Sequence[int]) -> None:
+    async def release(self, rows: Sequence[int]) -> None:
         values = np.full(len(self._outputs.values) - 1, np.nan)
         for row, actuator in self._actuators.items():
             places = np.flatnonzero(self._output_rows == row)
@@ -235,41 +193,7 @@ class PointPort(Port):
         await self._outputs.write(values)
 
     async def write_gains(self, row: int, gains: Gains) -> None:
-        loop = self._loops[row]
-        points = PointSet(self._links, _gain_points(loop))
-        await points.read()
-        for why in points.problems.values():
-            raise LinkError(why)
-        before = points.values[:ABSENT].copy()
-        wanted = np.array(in_plc_form(loop, gains)[: len(before)])
-        stored = points.stored(wanted)
-        if not np.allclose(stored[:2], wanted[:2], rtol=GAIN_ROUNDING, atol=0):
-            raise LinkError(f"the PLC's registers cannot hold {wanted.round(4).tolist()}")
-        # A setting that is right already is left alone: it may live in EEPROM.
-        failed = await points.write(np.where(stored == before, np.nan, wanted))
-        await points.read()
-        if not np.allclose(points.values[:ABSENT], stored, rtol=1e-4, atol=0):
-            found = points.values[:ABSENT].copy()
-            await points.write(np.where(found == before, np.nan, before))  # no half-changed set
-            reasons = [*failed.values(), *points.problems.values(), f"it reads {found.tolist()}"]
-            raise LinkError(f"the PLC did not take {stored.round(4).tolist()}: {reasons[0]}")
-
-
-class _LeadLag:
-    def __init__(self, loops: Sequence[Wiring]) -> None:
-        terms = [loop.feedforward for loop in loops]
-        self._gain = np.array([term.gain if term else 0.0 for term in terms])
-        self._lead = np.array([term.lead if term else 0.0 for term in terms])
-        self._lag = np.array([term.lag if term else 0.0 for term in terms])
-        self._period = loops[0].period
-        self.lagged = np.full(len(loops), np.nan)
-
-    def advance(self, signal: Floats, elapsed: float) -> Floats:
-        np.copyto(self.lagged, signal, where=np.isnan(self.lagged))
-        step = max(elapsed, self._period)
-        slope = (signal - self.lagged) / (self._lag + step)
-        self.lagged += np.nan_to_num(slope) * step
-        return np.asarray(self._gain * (self.lagged + self._lead * slope))
+        await write_plc_gains(self._links, self._loops[row], gains)
 
 
 def _reads_back(loop: Wiring) -> bool:
@@ -283,30 +207,3 @@ def _sensed(loop: Wiring) -> tuple[Point, ...]:
     if isinstance(output, ThreeStepOutput) and output.position is not None:
         return (*output.channels, output.position)
     return output.channels
-
-
-def _gain_points(loop: Wiring) -> list[Point]:
-    assert loop.plc_gains is not None
-    return [it for it in (loop.plc_gains.p, loop.plc_gains.i, loop.plc_gains.d) if it is not None]
-
-
-def _span_ratio(loop: Wiring) -> float:
-    assert loop.plc_gains is not None and not isinstance(loop.output, CascadeOutput)
-    per_cent = loop.plc_gains.per_cent
-    if not (loop.plc_gains.form == "band" if per_cent is None else per_cent):
-        return 1.0
-    return float(np.ptp(loop.pv.range) / np.ptp(loop.output.range))
-
-
-def _from_plc(loop: Wiring, settings: Floats) -> Gains:
-    assert loop.plc_gains is not None
-    p, i, d = [*settings.tolist(), 0.0][:3]
-    return from_form(loop.plc_gains.form, p, i, d, loop.plc_gains.time_unit, _span_ratio(loop))
-
-
-def in_plc_form(loop: Wiring, gains: Gains) -> tuple[float, float, float]:
-    """The P, I and D settings of the PLC's own PID."""
-    assert loop.plc_gains is not None
-    if loop.plc_gains.form == "series":  # which has no way to say more derivative action
-        gains = Gains(gains.kp, gains.ti, min(gains.td, gains.ti / 4))
-    return to_form(gains, loop.plc_gains.form, loop.plc_gains.time_unit, _span_ratio(loop))

@@ -109,10 +109,10 @@ def acknowledge(journal: Journal, loop: Loop | None, value: Value) -> str:
 
 def _tell_supervisor(order: Callable[[Supervisor], Decision]) -> Callable[[Loop, Value], str]:
     def apply(loop: Loop, value: Value) -> str:
-        _refuse_if(loop.supervisor is None, "this loop does not learn")
-        assert loop.supervisor is not None
-        decision = order(loop.supervisor)
-        loop.decided([decision])
+        _refuse_if(loop.learning.supervisor is None, "this loop does not learn")
+        assert loop.learning.supervisor is not None
+        decision = order(loop.learning.supervisor)
+        loop.learning.decided([decision])
         return decision.text
 
     return apply
@@ -121,8 +121,8 @@ def _tell_supervisor(order: Callable[[Supervisor], Decision]) -> Callable[[Loop,
 def _take_back(loop: Loop, gains: Gains | None, which: str) -> str:
     _refuse_if(gains is None, "the PLC's gains have not been changed")
     assert gains is not None and loop.gain_writer is not None
-    if loop.supervisor is not None:
-        loop.decided([loop.supervisor.freeze()])
+    if loop.learning.supervisor is not None:
+        loop.learning.decided([loop.learning.supervisor.freeze()])
     loop.gain_writer.take_back(gains)
     return f"The PLC gets its {which} gains back, {in_words(gains)}, and learning is frozen."
 

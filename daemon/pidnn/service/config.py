@@ -8,9 +8,10 @@ from pydantic import Field, model_validator
 
 from pidnn.control.forms import Gains
 from pidnn.control.settings import LoopSettings, Rule, Sensitivity
+from pidnn.errors import UsageError
 from pidnn.interface.gateway_settings import GatewaySettings
 from pidnn.interface.local import DEFAULT_STATE_DIR
-from pidnn.links.settings import FilePath, LinkSettings, PositiveOrInfinite, Range, Section
+from pidnn.links.settings import FilePath, LinkSettings, Point, PositiveOrInfinite, Range, Section
 from pidnn.links.wiring import CascadeOutput, SplitRangeOutput, ThreeStepOutput, Wiring
 
 MOST_LOOPS = 5000
@@ -118,3 +119,18 @@ class Config(GatewaySettings):
         for key in LoopSettings.__dataclass_fields__.keys() & loop.model_fields_set:
             given[key] = getattr(loop, key)
         return LoopSettings(**given)
+
+    def heartbeat_of(self, link: str) -> Point | None:
+        settings = self.links[link]
+        if settings.heartbeat is None:
+            return None
+        point = settings.heartbeat
+        if point.node is None and point.type is None:
+            point = point.model_copy(update={"type": "uint16"})
+        try:
+            point = point.on(link, settings)
+            if point.table != "holding":
+                raise ValueError("it counts, so it must be a holding register")
+        except ValueError as error:
+            raise UsageError(f"links.{link}.heartbeat: {error}") from None
+        return point

@@ -1,13 +1,10 @@
 """Checks across the keys of a configuration: what would be unsafe, or could not work."""
 
 import math
-import os
 from collections.abc import Iterator
-from importlib.util import find_spec
-from pathlib import Path
 
 from pidnn.errors import UsageError
-from pidnn.links.settings import ModbusSerialSettings, OpcUaSettings, Point, Secret, Section
+from pidnn.links.settings import ModbusSerialSettings, OpcUaSettings, Point
 from pidnn.links.wiring import AnalogueOutput, RelayOutput, ThreeStepOutput
 from pidnn.service.config import Config, LoopConfig
 
@@ -132,24 +129,6 @@ def _output(config: Config, name: str, loop: LoopConfig) -> Faults:
                 yield "output.range", f"it does not fit in {point.type}: check scale and offset"
 
 
-def check_secrets(config: Config) -> None:
-    """What is kept outside the file is needed to run it, not to read it. Raises UsageError."""
-    sections: dict[str, Section] = {f"links.{name}": it for name, it in config.links.items()}
-    if config.learner is not None:
-        sections["learner"] = config.learner
-        if find_spec("distributed") is None:
-            raise UsageError("learner.cluster needs Dask: pip install 'pidnn[fleet]'")
-    for name, section in sections.items():
-        for key, value in vars(section).items():
-            try:
-                if isinstance(value, Secret):
-                    value.read()
-                elif isinstance(value, Path) and not os.access(value, os.R_OK):
-                    raise UsageError(f"cannot read {value}")
-            except UsageError as error:
-                raise UsageError(f"{name}.{key}: {error}") from None
-
-
 def _one_link_a_port(config: Config) -> None:
     users: dict[str, str] = {}
     for name, link in config.links.items():
@@ -158,22 +137,6 @@ def _one_link_a_port(config: Config) -> None:
                 f"links.{name}.port: links.{users[link.port]} has it too; "
                 "use one link, and give each point its device_id"
             )
-
-
-def heartbeat_of(config: Config, link: str) -> Point | None:
-    settings = config.links[link]
-    if settings.heartbeat is None:
-        return None
-    point = settings.heartbeat
-    if point.node is None and point.type is None:
-        point = point.model_copy(update={"type": "uint16"})
-    try:
-        point = point.on(link, settings)
-        if point.table != "holding":
-            raise ValueError("it counts, so it must be a holding register")
-    except ValueError as error:
-        raise UsageError(f"links.{link}.heartbeat: {error}") from None
-    return point
 
 
 def _cells(config: Config, point: Point) -> list[tuple[object, ...]]:
@@ -187,7 +150,7 @@ def _one_writer_a_point(config: Config) -> None:
     written: list[tuple[str, list[tuple[object, ...]]]] = []
     measured: dict[tuple[object, ...], str] = {}
     for name in config.links:
-        if heartbeat := heartbeat_of(config, name):
+        if heartbeat := config.heartbeat_of(name):
             written.append((f"links.{name}.heartbeat", _cells(config, heartbeat)))
     for name, loop in config.loops.items():
         if loop.slot is not None:

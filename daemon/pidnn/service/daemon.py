@@ -168,7 +168,7 @@ class Daemon:
             if time.monotonic() > save_changes_at:
                 save_changes_at = time.monotonic() + SAVE_CHANGES_EVERY
                 for loop in self.loops.values():
-                    loop.save_if_changed()
+                    loop.memory.save_if_changed()
             self._tell_gateway(self.health())
             await asyncio.sleep(min(1.0, self._notifier.watchdog_time / 3 or 1.0))
 
@@ -217,10 +217,11 @@ class Daemon:
             return await self.submit(question)
         if (loop := self.loops.get(question)) is None:
             return None
-        check = loop.supervisor.model_check if loop.supervisor else None
+        supervisor = loop.learning.supervisor
+        check = supervisor.model_check if supervisor else None
         return Detail(
             loop.name,
-            loop.last_decision,
+            loop.learning.last_decision,
             loop.experiment.stage if loop.experiment else "",
             tuple(astuple(row) for row in gain_schedule(loop.record)) if loop.gains else (),
             {name: values.tolist() for name, values in vars(check).items()} if check else {},
@@ -245,7 +246,7 @@ class Daemon:
         name = command.name[:LONGEST_AUDITED]
         self.journal.record(loop.name if loop else None, "command", name, text, **details)
         if result.ok and loop is not None:
-            loop.save()
+            loop.memory.save()
             await self._store.flushed(SAVE_PATIENCE)
         return result
 

@@ -27,7 +27,7 @@ class Experiment:
         output = self._loop.record["manual_output"] = self._tuner.step(pv)
         if not self.reach[0] <= output <= self.reach[1]:
             self.reach = min(self.reach[0], output), max(self.reach[1], output)
-            self._loop.save()
+            self._loop.memory.save()
         if self._tuner.result is not None:
             self._end()
 
@@ -47,4 +47,4 @@ class Experiment:
         loop.journal.record(loop.name, "learner", "autotune", result.text, ok=tuned)
         if isinstance(result, Tuned):
             loop.adopt(Gains(result.kp, result.ti, result.td), autotuned=True)
-        loop.save()
+        loop.memory.save()

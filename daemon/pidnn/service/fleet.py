@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
-from pidnn.learner_process import TIME_LIMIT, LearnerProcess
+from pidnn.learner_process import TIME_LIMIT, Job, LearnerProcess, queue_place
 from pidnn.service.config import LearnerConfig
 from pidnn.service.fleet_relay import exchange
 
@@ -30,7 +30,7 @@ JOBS_A_THREAD = 2  # on the cluster at a time; the rest wait here, where the nee
 @dataclass
 class _Job:
     future: Future[Any]
-    call: tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
+    call: Job
     place: float
     sent_at: float | None = None
 
@@ -59,8 +59,9 @@ class FleetLearner(Executor):
     ) -> Future[Result]:
         if self.problem or self._closed.is_set():
             return self._local.submit(fn, *args, **kwargs)
-        place = time.monotonic() - (getattr(args[0], "urgency", 0.0) if args else 0.0)
-        job = self._jobs[next(self._numbers)] = _Job(Future(), (fn, args, kwargs), place)
+        job = self._jobs[next(self._numbers)] = _Job(
+            Future(), (fn, args, kwargs), queue_place(args)
+        )
         return job.future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 from pidnn.errors import PidnnError
+from pidnn.learner_process import answer_to
 from pidnn.service.config import LearnerConfig
 
 CONNECT_TIMEOUT = 5  # s
@@ -18,12 +19,9 @@ def work(release: str, job: bytes) -> bytes:
 
     if release != version("pidnn"):
         raise PidnnError(f"a worker has pidnn {version('pidnn')}, and the daemon has {release}")
-    function, args, kwargs = pickle.loads(job)
-    try:
-        with threadpool_limits(1):
-            return pickle.dumps((function(*args, **kwargs), None))
-    except Exception as error:
-        return pickle.dumps((None, error))
+    call = pickle.loads(job)  # first, since it loads the libraries that are to be limited
+    with threadpool_limits(1):
+        return answer_to(call)
 
 
 class _Relay:

@@ -10,7 +10,7 @@ from pidnn.control.forms import Gains
 from pidnn.interface.parameters import AlarmKind
 from pidnn.learn.decisions import Advice, Decision, Kind
 from pidnn.links.base import LinkError, Port
-from pidnn.links.points import GAIN_ROUNDING
+from pidnn.links.plc_gains import GAIN_ROUNDING
 from pidnn.service.saved import StateError
 from pidnn.service.store import Store
 

@@ -34,6 +34,7 @@ from pidnn.service.journal import Journal
 FLUSH_INTERVAL = 0.05  # s
 MOST_BACKLOG = 8 << 20  # bytes that a slow gateway may leave unread
 MOST_EVENTS = 10_000  # kept for a gateway that is away
+PULSES_TO_STORE = 10
 HUNG_AFTER, HUNG_AT_START_AFTER = 15.0, 120.0  # s without a pulse
 FIRST_RESTART, SLOWEST_RESTART = 0.5, 30.0  # s
 EXIT_PATIENCE = 3.0  # s
@@ -56,7 +57,8 @@ class GatewayProcess:
         self._channel: Channel | None = None
         self._samples: list[bytes] = []
         self._events: deque[Event] = deque(maxlen=MOST_EVENTS)
-        self._unconfirmed: list[Event] = []  # sent since its last pulse
+        # What was sent in each of its last pulses, and may not be on the disk yet.
+        self._sent: deque[list[Event]] = deque([[]], maxlen=PULSES_TO_STORE)
 
     def publish(self, samples: NDArray[Any]) -> None:
         if self._channel is not None and self._channel.backlog < MOST_BACKLOG:
@@ -75,8 +77,8 @@ class GatewayProcess:
             channel.send(Samples(np.frombuffer(b"".join(self._samples), SAMPLE)))
             self._samples.clear()
         while self._events and self.ready.is_set() and channel.backlog < MOST_BACKLOG:
-            self._unconfirmed.append(self._events.popleft())
-            channel.send(self._unconfirmed[-1])
+            self._sent[-1].append(event := self._events.popleft())
+            channel.send(event)
 
     async def keep_running(self, start: GatewayStart) -> None:
         """Until cancelled."""
@@ -116,8 +118,6 @@ class GatewayProcess:
         except TimeoutError:
             os.kill(process.pid, signal.SIGKILL)
             self.ready.clear()
-            self._events.extendleft(reversed(self._unconfirmed))  # for its successor to store
-            self._unconfirmed.clear()
             return "its process hung, and is being replaced"
         finally:
             feeding.cancel()
@@ -125,6 +125,9 @@ class GatewayProcess:
             patience = EXIT_PATIENCE if self.ready.is_set() else 0.0
             self.pid = self._channel = None
             self.ready.clear()
+            for events in reversed(self._sent):  # its successor stores those that are missing
+                self._events.extendleft(reversed(events))
+                events.clear()
             with contextlib.suppress(OSError, TimeoutError):
                 channel.finish()
                 await asyncio.wait_for(process.wait(), patience)
@@ -156,7 +159,7 @@ class GatewayProcess:
                 return message.failure
             elif message.ready:
                 self.tasks = message.tasks
-                self._unconfirmed.clear()
+                self._sent.append([])
                 self.ready.set()
                 if message.problem:
                     self._journal.raise_alarm(None, AlarmKind.GATEWAY, message.problem)

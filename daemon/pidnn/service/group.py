@@ -14,20 +14,19 @@ from pidnn.control.loop import set_output
 from pidnn.control.records import Records
 from pidnn.control.step import MAX_GAP, step_all
 from pidnn.interface.messages import SAMPLE
-from pidnn.interface.parameters import AlarmKind, Mode
+from pidnn.interface.parameters import Mode
 from pidnn.links.base import Floats, Link, Port
+from pidnn.service.alarms import BAD_PV, Alarms
 from pidnn.service.clock import Timer, periods_passed
 from pidnn.service.loop import CONTROLS, Loop
+from pidnn.service.setpoints import Setpoints
 
 Flags = NDArray[np.bool_]
 
 AUTO, MANUAL, TRACK, SAFE = int(Mode.AUTO), int(Mode.MANUAL), int(Mode.TRACK), int(Mode.SAFE)
 CASCADE = int(Mode.CASCADE)
-BAD_PV, LINK, DEVICE = int(AlarmKind.BAD_PV), int(AlarmKind.LINK), int(AlarmKind.DEVICE)
-SAFE_OUTPUT = int(AlarmKind.SAFE_OUTPUT)
 KERNEL_MODE = np.array([{Mode.CASCADE: AUTO, Mode.AUTOTUNE: MANUAL}.get(it, it) for it in Mode])
 
-ALARM_LINGERS = 1.0  # s at least, so that a flickering fault is one alarm
 LEARNING_SHARE = 0.15  # of a period, that supervisors may take after the write
 STUCK_AFTER = 15.0  # s past its deadline; no time-out of a link is this long unless set so
 
@@ -48,7 +47,6 @@ class Group:
         self._connections = [link.connections for link in links]
         self._timer: Timer | None = None
         self._stopping = False
-        self._alarm_window_ends = 0.0
         self._next_to_attend = 0
 
         self._samples = np.array([loop.sample for loop in loops], SAMPLE)
@@ -64,11 +62,8 @@ class Group:
         configs = [loop.config for loop in loops]
         self._drives = np.array([loop.drives for loop in loops])
         self._writes = any(config.authority != "observe" for config in configs)
-        self._from_plc = np.array([config.setpoint_from_plc for config in configs])
-        self._pv_range = np.array([config.pv.range for config in configs]).T
-        self._setpoint_range = np.array([config.setpoint_range for config in configs]).T
-        self._ramp = np.array([config.setpoint_ramp * config.period for config in configs])
-        self._ramped = np.isfinite(self._ramp) & self._drives
+        self._setpoints = Setpoints(loops, port, self._samples)
+        self._alarms = Alarms(loops, port, self._samples)
         self._hold = np.array([loop.settings.hold_time / self.period for loop in loops])
         # A lost reply or two is a held pv. Anything longer leaves the output to the device.
         self._grace = np.minimum(self._hold, MAX_GAP)
@@ -117,7 +112,7 @@ class Group:
         samples["ticks"] += 1
         samples["missed_ticks"] += ticks - 1
         samples["lateness"] = lateness
-        self._update_alarms(now)
+        self._alarms.update(self._field["alarms"][self._rows], self._controls, now)
         self._publish(samples)
         self.ticked.set()
         for index, writer in self._gain_writers:
@@ -138,7 +133,7 @@ class Group:
             # A bridge then holds that output, and does not fall back.
             self.port.manual[index] |= self.loops[index].config.on_stop != "hold-if-settled"
         await self.port.write(outputs, self._samples["working_setpoint"], time.monotonic())
-        await (self.port.release() if len(rows) == len(outputs) else self.port.release_some(rows))
+        await self.port.release(rows)
 
     def _step(self, ticks: int) -> tuple[Floats, int]:
         """Nothing is awaited in here, so a command takes effect before it or after it."""
@@ -158,7 +153,7 @@ class Group:
             self._note_plc_gains()
         modes = np.where(tracking, TRACK, KERNEL_MODE[wanted])
         modes[was_away & (modes == AUTO)] = MANUAL  # the first write is the device's own output
-        self._move_setpoints(modes == AUTO, min(ticks, MAX_GAP))
+        self._setpoints.move(modes == AUTO, min(ticks, MAX_GAP))
 
         field["mode"][rows], field["setpoint"][rows] = modes, samples["working_setpoint"]
         for name in ("pv", "applied", "feedforward"):
@@ -193,7 +188,7 @@ class Group:
         frozen = self.port.frozen
         for index in np.flatnonzero(np.isnan(frozen) != np.isnan(self._frozen)).tolist():
             self._frozen[index] = self.loops[index].frozen_pv = float(frozen[index])
-            self.loops[index].save()
+            self.loops[index].memory.save()
 
     def _go_safe_blindly(self, ticks: int) -> Flags:
         """A device that refuses our reads may still obey a write, so its hold has an end too."""
@@ -241,32 +236,6 @@ class Group:
             self._plc_gains[index] = gains[index]
             self.loops[index].plc_runs(Gains(*gains[index].tolist()))
 
-    def _within_pv_range(self, values: Floats) -> Floats:
-        low, high = self._pv_range
-        return np.where((low <= values) & (values <= high), values, np.nan)
-
-    def _move_setpoints(self, automatic: Flags, ticks: float) -> None:
-        readings, samples = self.port.readings, self._samples
-        target, working = samples["setpoint"], samples["working_setpoint"]
-        if self._from_plc.any():
-            sent = self._within_pv_range(readings["setpoint"])
-            unusable = self._from_plc & np.isnan(sent)
-            for index in np.flatnonzero(unusable).tolist():
-                self.port.problems.setdefault(index, "setpoint: it is outside the pv range")
-            limited = np.where(self._drives, np.clip(sent, *self._setpoint_range), sent)
-            np.copyto(target, limited, where=self._from_plc & ~unusable)
-        if (unset := np.isnan(target)).any():
-            pv = self._within_pv_range(readings["pv"])
-            np.copyto(target, np.clip(pv, *self._setpoint_range), where=unset)
-        if not self._ramped.any():
-            working[:] = target
-            return
-        # A ramp waits at the pv while the loop is not in auto, and starts from there.
-        pv = self._within_pv_range(readings["pv"])
-        start = np.where((automatic & ~np.isnan(working)) | np.isnan(pv), working, pv)
-        reach = np.where(automatic & ~np.isnan(readings["pv"]), self._ramp * ticks, 0.0)
-        working[:] = np.where(self._ramped, start + np.clip(target - start, -reach, reach), target)
-
     def _show(self, tracking: Flags) -> None:
         readings, samples, field, rows = self.port.readings, self._samples, self._field, self._rows
         for name in ("output", "manual_output", "kp", "ki", "kd", "saturated"):
@@ -283,42 +252,12 @@ class Group:
             for name, gain in (("kp", kp), ("ki", kp / ti), ("kd", kp * td)):
                 np.copyto(samples[name], gain, where=~np.isnan(kp))
 
-    def _update_alarms(self, now: float) -> None:
-        controls, shown = self._controls, self._samples["alarms"]
-        alarms = self._field["alarms"][self._rows] | SAFE_OUTPUT * (controls["wanted"] == SAFE)
-        readings, problems = self.port.readings, self.port.problems
-        for index in problems:
-            if not readings["reachable"][index]:
-                alarms[index] = alarms[index] & ~BAD_PV | LINK
-            elif not alarms[index] & BAD_PV:
-                alarms[index] |= DEVICE
-        if now > self._alarm_window_ends:
-            self._alarm_window_ends = now + ALARM_LINGERS
-            controls["alarms_before"] = controls["alarms_lately"]
-            controls["alarms_lately"] = 0
-        controls["alarms_lately"] |= alarms
-        alarms = controls["alarms_lately"] | controls["alarms_before"] | controls["notices"]
-        for index in np.flatnonzero(alarms != shown).tolist():
-            self._tell_alarms(index, int(shown[index]), int(alarms[index]))
-        shown[:] = alarms
-
-    def _tell_alarms(self, index: int, before: int, now: int) -> None:
-        loop, cause = self.loops[index], self.port.problems.get(index, "")
-        for kind in AlarmKind(before & ~now):
-            loop.journal.clear_alarm(loop.name, kind)
-        for kind in AlarmKind(now & ~before & ~int(loop.controls["notices"])):
-            if kind is AlarmKind.BAD_PV and not cause:
-                cause = f"{self.port.readings['pv'][index]:g} is outside its range"
-            loop.journal.raise_alarm(
-                loop.name, kind, cause if kind & (BAD_PV | LINK | DEVICE) else ""
-            )
-
     def _attend(self) -> None:
         """Those that do not fit in this tick come first in the next."""
         waiting = np.flatnonzero(self._field["attention"][self._rows])
         until = time.monotonic() + min(LEARNING_SHARE * self.period, 0.005)
         for index in np.roll(waiting, -np.searchsorted(waiting, self._next_to_attend)).tolist():
-            self.loops[index].attend()
+            self.loops[index].learning.attend()
             self._next_to_attend = index + 1
             if time.monotonic() > until:
                 return

@@ -18,7 +18,7 @@ from pidnn.errors import PidnnError
 from pidnn.interface.local import SOCKET_NAME, TIMEOUT, socket_address
 from pidnn.interface.messages import Command
 from pidnn.interface.parameters import PARAMETERS
-from pidnn.links.points import in_plc_form
+from pidnn.links.plc_gains import in_plc_form
 from pidnn.service.loop import Loop
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def loop_status(loop: Loop) -> dict[str, Any]:
     return status | {
         "authority": loop.config.authority,
         "period": loop.config.period,
-        "units": loop.units,
-        "last_decision": loop.last_decision,
+        "units": loop.info.units,
+        "last_decision": loop.learning.last_decision,
         "autotune": {"running": loop.experiment is not None, "tuned": tuned, "text": text},
     }

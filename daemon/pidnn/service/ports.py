@@ -9,7 +9,6 @@ from pidnn.links.modbus import ModbusLink
 from pidnn.links.points import PointPort
 from pidnn.links.settings import ModbusSettings, OpcUaSettings, Point
 from pidnn.service.config import Config, LoopConfig
-from pidnn.service.consistency import heartbeat_of
 
 
 def devices_of(config: Config, loop: LoopConfig) -> frozenset[tuple[str, int | None]]:
@@ -53,7 +52,7 @@ def heartbeats_by_loop(config: Config) -> dict[str, list[Point]]:
     """Each link's heartbeat goes out with the fastest loop that drives an output on that link."""
     heartbeats: dict[str, list[Point]] = defaultdict(list)
     for link in config.links:
-        if heartbeat := heartbeat_of(config, link):
+        if heartbeat := config.heartbeat_of(link):
             drivers = [
                 (loop.period, name)
                 for name, loop in config.loops.items()

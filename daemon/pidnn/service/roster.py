@@ -78,7 +78,7 @@ class Roster:
     async def dismiss(self) -> None:
         await self._end(list(self.groups), lambda loop: True)
         for loop in self.loops.values():
-            loop.save_if_changed()
+            loop.memory.save_if_changed()
 
     def _is_same(self, name: str, config: Config, has_outer: bool) -> bool:
         loop = self.loops[name]
@@ -137,7 +137,7 @@ class Roster:
             if name not in kept:
                 old = before.get(name)
                 same_plant = old is not None and old.identity["plant"] == loop.identity["plant"]
-                loop.start(old.last_state if old and same_plant else None)
+                loop.start(old.memory.saved if old and same_plant else None)
         added, removed = len(loops.keys() - before.keys()), len(before.keys() - loops.keys())
         changed = len(loops) - added - len(kept)
         return f"{added} added, {changed} changed, {removed} removed, {len(kept)} as they were"

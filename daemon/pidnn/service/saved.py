@@ -4,13 +4,13 @@ A file has a version, a checksum and the identity of the plant that it belongs t
 """
 
 import json
-import os
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pidnn.errors import PidnnError
+from pidnn.interface.files import write_private
 from pidnn.service.config import Config
 
 VERSION = 1
@@ -63,18 +63,8 @@ def read(path: Path, identity: Mapping[str, Any]) -> Any:
 
 
 def write(path: Path, identity: Mapping[str, Any], content: Any) -> None:
-    """A kill or a power cut at any moment leaves the old file or the new one. Raises OSError."""
+    """Raises OSError."""
     body = json.dumps(content)
     head = {"version": VERSION, "identity": identity, "checksum": zlib.crc32(body.encode())}
     path.parent.mkdir(mode=0o700, exist_ok=True)
-    draft = path.with_suffix(".draft")
-    with draft.open("w") as file:
-        file.write(f'{json.dumps(head)[:-1]}, "content": {body}}}\n')
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    write_private(path, f'{json.dumps(head)[:-1]}, "content": {body}}}\n'.encode())

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pidnn.errors import UsageError
-from pidnn.service.config import Config
 
 if TYPE_CHECKING:
     from pidnn.learn.supervisor import Supervisor
@@ -26,14 +25,3 @@ def seed(supervisor: "Supervisor | None", path: Path) -> None:
         model.simulate(np.full(100, low))
     else:
         supervisor.seed(model.simulate, model.period, (low, high))
-
-
-def check_seeds(config: Config) -> None:
-    """Raises UsageError."""
-    for path, name in {
-        loop.model: name for name, loop in config.loops.items() if loop.model
-    }.items():
-        try:
-            seed(None, path)
-        except UsageError as error:
-            raise UsageError(f"loops.{name}.model: {error}") from None

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 
 from pidnn.links.base import Link
 from pidnn.links.diagnosis import likely_fixes, plausible
-from pidnn.links.points import PointSet, actuator_of
+from pidnn.links.point_set import PointSet
+from pidnn.links.points import actuator_of
 from pidnn.links.registers import MOST_WRITTEN, merge, span_of
 from pidnn.links.settings import Point
 from pidnn.links.wiring import Signal

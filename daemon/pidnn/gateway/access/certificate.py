@@ -19,7 +19,8 @@ from cryptography.hazmat.primitives.serialization import (
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from pidnn.errors import PidnnError, UsageError
-from pidnn.gateway.access.folder import changing, write_private
+from pidnn.gateway.access.folder import changing
+from pidnn.interface.files import write_private
 
 KEY_FILE = "server.pem"  # the key and the certificate in one file, so that they always match
 PUBLIC_FILES = {"certificate.pem": Encoding.PEM, "certificate.der": Encoding.DER}

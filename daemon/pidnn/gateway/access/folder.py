@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -30,16 +29,3 @@ def changing(state_dir: Path) -> Iterator[Path]:
             os.close(descriptor)
     except OSError as error:
         raise PidnnError(f"cannot use {folder}: {error.strerror}") from None
-
-
-def write_private(path: Path, content: bytes) -> None:
-    """Whole or not at all, and never readable by others."""
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".")
-    try:
-        with os.fdopen(descriptor, "wb") as draft:
-            draft.write(content)
-            draft.flush()
-            os.fsync(descriptor)
-        Path(name).replace(path)
-    finally:
-        Path(name).unlink(missing_ok=True)

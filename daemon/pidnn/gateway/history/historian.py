@@ -17,7 +17,7 @@ from pidnn.errors import PidnnError
 from pidnn.gateway.history.schema import FILE_NAME, Rows, reading
 from pidnn.gateway.history.writer import Writer, add_events, stored_rows
 from pidnn.interface.gateway_settings import HistorySettings
-from pidnn.interface.messages import SAMPLE, Description, Event
+from pidnn.interface.messages import Description, Event, joined
 
 # A write costs about the same for each loop, so a large daemon writes less often.
 FASTEST_WRITES, SLOWEST_WRITES, SECONDS_FOR_A_LOOP = 2.0, 10.0, 0.02
@@ -26,11 +26,6 @@ DAMAGED = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB
 
 T = TypeVar("T")
 log = structlog.get_logger()
-
-
-def joined(batches: list[Rows]) -> Rows:
-    # Many times as fast as np.concatenate, which compares the records' fields for each batch.
-    return np.frombuffer(b"".join(batch.view(np.uint8).data for batch in batches), SAMPLE)
 
 
 class Historian:

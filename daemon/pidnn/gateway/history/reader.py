@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from pidnn.gateway.history.extremes import as_extremes, extremes, run_starts
 from pidnn.gateway.history.schema import (
     EVENT_COLUMNS,
     EVENT_TABLES,
@@ -18,7 +19,6 @@ from pidnn.gateway.history.schema import (
     Rows,
     unpack,
 )
-from pidnn.gateway.history.writer import as_extremes, extremes, run_starts
 from pidnn.interface.messages import Event
 
 NO_ROWS = np.zeros(0, ROW)

@@ -2,18 +2,17 @@
 
 import sqlite3
 from collections.abc import Iterable, Mapping
-from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pidnn.gateway.history.extremes import as_extremes, extremes, run_starts
 from pidnn.gateway.history.schema import (
     HIGHS,
     LOWS,
     ROW,
     STORED,
-    TRENDED,
     WIDTHS,
     Rows,
     open_for_writing,
@@ -42,34 +41,19 @@ def stored_rows(samples: Rows) -> Rows:
         return samples[list(STORED)].astype(ROW)
 
 
-def extremes(values: NDArray[np.float64], starts: NDArray[np.intp]) -> NDArray[np.float64]:
-    """The lows and then the highs of each run of rows, for rows of lows and highs."""
-    half = values.shape[1] // 2
-    lows, highs = values[:, :half], values[:, half:]
-    return np.hstack([np.minimum.reduceat(lows, starts), np.maximum.reduceat(highs, starts)])
-
-
-def as_extremes(rows: Rows) -> NDArray[np.float64]:
-    values = np.column_stack([rows[name] for name in TRENDED]).astype(float)
-    good = np.isfinite(values)
-    return np.hstack([np.where(good, values, np.inf), np.where(good, values, -np.inf)])
-
-
-def run_starts(*keys: NDArray[np.generic]) -> NDArray[np.intp]:
-    changes = np.logical_or.reduce([key[1:] != key[:-1] for key in keys])
-    return np.flatnonzero(np.concatenate([[True], changes]))
-
-
 def add_events(database: sqlite3.Connection, events: Iterable[Event]) -> None:
+    """One that is there already is passed over: a new gateway is told the last ones again."""
     with database:
         for event in events:
             table = "audit" if event.source == "command" else "events"
             # JSON and file names can carry lone surrogates, which SQLite refuses.
-            row = [
-                it.encode(errors="replace").decode() if isinstance(it, str) else it
-                for it in astuple(event)
-            ]
-            database.execute(f"INSERT INTO {table} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+            row = {
+                name: it.encode(errors="replace").decode() if isinstance(it, str) else it
+                for name, it in vars(event).items()
+            }
+            same = f"SELECT 1 FROM {table} WHERE (time, loop, text) IS (:time, :loop, :text)"
+            values = ", ".join(f":{name}" for name in row)
+            database.execute(f"INSERT INTO {table} SELECT {values} WHERE NOT EXISTS ({same})", row)
 
 
 class Writer:

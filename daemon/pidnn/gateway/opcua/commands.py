@@ -7,7 +7,7 @@ from typing import Any
 from asyncua import ua
 
 from pidnn.gateway.access.doorman import Visitor
-from pidnn.gateway.live import DeniedError
+from pidnn.gateway.desk import DeniedError
 from pidnn.gateway.opcua.events import OCCURRENCE_BYTES, occurrence
 from pidnn.gateway.opcua.ids import ours, refusal, standard, status
 from pidnn.gateway.opcua.space import WRITE, Nodes, Place

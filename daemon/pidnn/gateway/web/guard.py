@@ -17,7 +17,7 @@ from aiohttp import web
 from pidnn.errors import PidnnError
 from pidnn.gateway.access.doorman import Doorman, LoginError, Visitor
 from pidnn.gateway.access.rates import Rate, remember
-from pidnn.gateway.live import DeniedError
+from pidnn.gateway.desk import DeniedError
 
 REQUESTS_A_SECOND, BURST = 100, 500  # of one address
 MOST_LOGINS = 1000

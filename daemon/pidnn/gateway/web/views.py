@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pidnn.gateway.health import Report
+from pidnn.gateway.health_report import Report
 from pidnn.gateway.history.reader import Trend
 from pidnn.gateway.live import Quality, Sample, quality
 from pidnn.gateway.services import Services

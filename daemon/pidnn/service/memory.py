@@ -1,0 +1,95 @@
+"""What of a loop outlives the process: its mode, setpoint, output and starting gains."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from pidnn.control.actuators import ThreeStep
+from pidnn.control.forms import Gains
+from pidnn.control.loop import set_output
+from pidnn.interface.parameters import AlarmKind, Mode
+from pidnn.service.saved import StateError
+from pidnn.service.store import Store
+
+if TYPE_CHECKING:
+    from pidnn.service.loop import Loop
+
+
+class Memory:
+    def __init__(self, loop: "Loop", store: Store) -> None:
+        self._loop, self._store = loop, store
+        self.saved: dict[str, Any] | None = None
+
+    def load(self, name: str) -> Any:
+        """One of the loop's files, or None. One that cannot be used is an alarm."""
+        try:
+            return self._store.load(name, self._loop.identity)
+        except StateError as error:
+            self._loop.notice(AlarmKind.SAVED_STATE, str(error))
+            return None
+
+    def recall(self, carried: dict[str, Any] | None) -> bool:
+        """Go on from what a reload carries over, or else from the disk. True if it needs saving."""
+        loop = self._loop
+        earlier_mode = self._store.peek(loop.name).get("mode")
+        self.saved = saved = carried or self.load(loop.name)
+        if saved:
+            self._resume(saved)
+        elif earlier_mode in ("safe", "manual"):  # no edit may put it in auto behind an operator
+            loop.wanted = Mode[earlier_mode.upper()]
+        return bool(carried or (saved and saved["configured"] != self._configured()))
+
+    def _configured(self) -> dict[str, Any]:
+        config = self._loop.config
+        return {
+            "setpoint": config.setpoint if isinstance(config.setpoint, float) else None,
+            "mode": [config.start_mode, config.authority, self._loop.outer is not None],
+            "gains": [config.kp, config.ti, config.td],
+        }
+
+    def _resume(self, saved: dict[str, Any]) -> None:
+        """What was edited in the configuration since then takes the place of what was saved."""
+        loop = self._loop
+        unedited = {key for key, it in self._configured().items() if saved["configured"][key] == it}
+        low, high = loop.config.setpoint_range
+        if "setpoint" in unedited and saved["setpoint"] is not None:
+            loop.sample["setpoint"] = min(max(saved["setpoint"], low), high)
+        if "gains" in unedited and saved["gains"] is not None:
+            loop.gains, loop.autotuned = Gains(*saved["gains"]), saved["autotuned"]
+        if "mode" in unedited:
+            loop.wanted = Mode[saved["mode"].upper()]
+        set_output(loop.record, saved["output"])
+        if isinstance(loop.actuator, ThreeStep):
+            loop.actuator.position = saved["output"]
+        loop.unfinished_experiment = saved["experiment"]
+        loop.frozen_pv = math.nan if saved["frozen_pv"] is None else saved["frozen_pv"]
+
+    def save(self) -> None:
+        loop = self._loop
+        experiment, setpoint = loop.experiment, float(loop.sample["setpoint"])
+        # Gains that the configuration does not give came from an experiment or from the PLC.
+        found = loop.gains if loop.autotuned or loop.config.kp is None else None
+        self.saved = {
+            "configured": self._configured(),
+            "mode": (experiment.mode_before if experiment else loop.wanted).name.lower(),
+            "setpoint": None if math.isnan(setpoint) else setpoint,
+            "output": experiment.start_output if experiment else float(loop.record["output"]),
+            "experiment": experiment.reach if experiment else loop.unfinished_experiment,
+            "gains": [found.kp, found.ti, found.td] if found else None,
+            "autotuned": loop.autotuned,
+            "frozen_pv": None if math.isnan(loop.frozen_pv) else loop.frozen_pv,
+        }
+        self._store.save(loop.name, loop.identity, self.saved)
+
+    def save_if_changed(self) -> None:
+        """Commands save at once. This is for what changes unasked, and cannot be read again."""
+        loop, saved, config = self._loop, self.saved, self._loop.config
+        # A device that cannot tell its output leaves a restart only our own note to go by.
+        unreadable = loop.actuator is not None or not getattr(config.output, "readback", True)
+        own_setpoint = not config.setpoint_from_plc and loop.wanted is not Mode.CASCADE
+        has_setpoint = math.isfinite(loop.sample["setpoint"])
+        if (
+            saved is None
+            or (own_setpoint and has_setpoint and saved["setpoint"] is None)
+            or (loop.drives and unreadable and not loop.has_output(saved["output"]))
+        ):
+            self.save()
