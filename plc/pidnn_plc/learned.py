@@ -1,6 +1,7 @@
 """A learned loop as Structured Text: a block that loads its tuning, and a program that runs it."""
 
 import re
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,8 +13,11 @@ MAX_STEM = 20  # leaves room for "PidnnLoad" in a name of 32 characters
 
 def stem(loop_name: str) -> str:
     """The part of an ST name that stands for a loop: 'zone-2 oven' gives 'Zone2Oven'."""
-    words = re.findall(r"[A-Za-z0-9]+", loop_name)
-    return "".join(word.capitalize() for word in words)[:MAX_STEM] or "Loop"
+    whole = "".join(word.capitalize() for word in re.findall(r"[A-Za-z0-9]+", loop_name))
+    if loop_name.isascii() and 0 < len(whole) <= MAX_STEM:
+        return whole
+    # What was left out may be all that tells two loops apart.
+    return f"{(whole or 'Loop')[: MAX_STEM - 4]}{zlib.crc32(ascii(loop_name).encode()) % 10_000:04}"
 
 
 def literal(value: Any) -> str:
@@ -40,6 +44,8 @@ def _assignments(tuning: Mapping[str, Any]) -> Iterator[str]:
 def learned_sources(loop_name: str, tuning: Mapping[str, Any]) -> dict[str, str]:
     """`tuning` has the members of PidnnTuning. Only letters and digits of the name are used."""
     loader, program = f"PidnnLoad{stem(loop_name)}", f"PidnnRun{stem(loop_name)}"
+    assignments = "".join(_assignments(tuning))
+    edition = 1 + zlib.crc32(assignments.encode()) % 2**30
     return {
         f"{loader}.st": f"""\
 (* Fills a PidnnTuning with what the daemon learned. Written by pidnn plc export. *)
@@ -47,7 +53,8 @@ FUNCTION_BLOCK {loader}
 VAR_IN_OUT
     tuning : PidnnTuning;
 END_VAR
-{"".join(_assignments(tuning))}tuning.loaded := TRUE;
+{assignments}tuning.edition := {edition};
+tuning.loaded := TRUE;
 END_FUNCTION_BLOCK
 """,
         f"{program}.st": f"""\
@@ -71,6 +78,7 @@ VAR RETAIN
     (* For the operator's panel to write while in manual. In auto it follows the output, so the
        loop goes on from there after a reboot. *)
     manual_output : REAL := {literal(tuning["safe_output"])};
+    tripped : BOOL;
 END_VAR
 VAR
     tuning : PidnnTuning;
@@ -78,7 +86,7 @@ VAR
     scan_time : PidnnScanTime;
     controller : PidnnController;
 END_VAR
-IF NOT tuning.loaded THEN
+IF tuning.edition <> {edition} THEN     (* also after an online change *)
     loader(tuning := tuning);
 END_IF;
 
@@ -86,8 +94,9 @@ scan_time();
 controller(elapsed_ms := scan_time.elapsed_ms, setpoint := setpoint, pv := pv,
     pv_fault := pv_fault, signal1 := signal1, signal2 := signal2, feedforward := feedforward,
     manual := manual, manual_output := manual_output, reset := reset, learn := FALSE,
-    tuning := tuning);
+    start_tripped := tripped, tuning := tuning);
 output := controller.output;
+tripped := controller.tripped;
 IF NOT manual THEN
     manual_output := output;
 END_IF;

@@ -11,7 +11,7 @@ from enum import IntEnum, IntFlag
 from typing import Annotated, Generic, NamedTuple, TypeAlias, TypeVar, get_type_hints
 
 MARKER = 1234.5677490234375  # 16#449A522B: exact as a REAL, and its four bytes all differ
-VERSION = 1
+VERSION = 2  # 1 has the same registers, and lacks Request.LATCHED
 MAX_SLOTS = 32
 
 
@@ -42,6 +42,7 @@ class Request(IntEnum):
     GAINS = 1
     AUTO = 2
     MANUAL = 3
+    LATCHED = 4  # held like manual, but nobody is watching, so the PLC may still trip
 
 
 class Fallback(IntEnum):
@@ -90,7 +91,7 @@ class Status(NamedTuple):
 
 class Command(NamedTuple):
     writer: Annotated[Long, "a random number that names the daemon"]
-    request: Annotated[Long, "0 release, 1 gains, 2 output in auto, 3 output in manual"]
+    request: Annotated[Long, "0 release, 1 gains, 2 output in auto, 3 in manual, 4 latched"]
     output: Annotated[Real, "the output wanted"]
     mirror: Annotated[Real, "minus that output, so that a torn or foreign write shows"]
     setpoint: Annotated[Real, "the daemon's setpoint, which the fallback keeps"]

@@ -253,6 +253,19 @@ def test_the_daemon_in_manual_can_move_the_output_with_a_broken_sensor():
     assert rig.send(Request.MANUAL, 20.0, ticks=20, pv=math.nan).output == 20.0
 
 
+def test_a_latched_daemon_clears_no_trip_and_may_ask_for_the_safe_output():
+    rig = Rig(hold_ms=50, output_low=20.0, safe_output=5.0, rate_limit=1.0)
+    assert rig.send(Request.LATCHED, 5.0).output == 5.0
+    assert rig.send(Request.LATCHED, 30.0, ticks=10, pv=math.nan).state == State.TRIPPED
+    assert rig.send(Request.LATCHED, 30.0, ticks=10).output == 5.0
+
+
+def test_a_rate_limit_finer_than_a_real_still_moves_the_output():
+    rig = Rig(rate_limit=1e-4)
+    before = rig.status.output
+    assert rig.send(output=90.0, ticks=1000).output - before == pytest.approx(1e-3, rel=0.01)
+
+
 def test_gains_are_bounded_bumpless_and_lapse_with_the_heartbeat():
     rig = Rig(authority=1)
     commissioned = rig.scan(5)
@@ -303,7 +316,7 @@ def test_bad_settings_give_the_safe_output(bad):
 ANY_REAL = st.floats(width=32) | st.floats(0, 400, width=32)
 EVENT = st.fixed_dictionaries(
     {
-        "request": st.integers(0, 4),
+        "request": st.integers(0, 5),
         "writer": st.integers(0, 2),
         **dict.fromkeys(("output", "setpoint", "pv"), ANY_REAL),
         **dict.fromkeys(("kp", "ti", "td"), ANY_REAL | st.floats(0.25, 1.0)),

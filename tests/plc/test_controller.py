@@ -44,6 +44,16 @@ def test_it_steps_once_a_period_however_often_it_is_called():
     assert run(slow, 21) == run(quick, 3000, elapsed_ms=7) > 41
 
 
+def test_manual_does_not_wait_for_the_next_step():
+    block = controller()
+    block["tuning"]["rate_limit"] = 1e15
+    assert run(block, 1, elapsed_ms=5, manual=True, manual_output=0) == 0
+
+
+def test_with_no_setpoint_yet_it_stays_at_the_pv():
+    assert run(controller(setpoint=math.nan), 20) == pytest.approx(40)
+
+
 def test_a_gap_is_not_integrated():
     assert run(controller(pv=190), 1, elapsed_ms=3 * 3600_000) == pytest.approx(40, abs=0.5)
 

@@ -142,6 +142,39 @@ def test_the_heater_example_runs_as_imported(folder):
     assert scan(reset=True) == State.LOCAL_PID
 
 
+@pytest.mark.parametrize(
+    ("before", "state"),
+    [({"temperature": 351}, State.INTERLOCK), ({"manual": True}, State.MANUAL)],
+)
+def test_a_power_cut_does_not_restart_the_heater_example(folder, before, state):
+    machine = Machine(Compiled(imported(folder)))
+    example = machine.instance("PidnnHeaterExample")
+    example(**{"temperature": 60, "setpoint": 60, **before})
+    example.reboot()
+    for _ in range(50):
+        machine.advance(100)
+        example(temperature=20, reset=True)  # a button that is stuck
+    published = machine.globals["pidnn0_state"], machine.globals["pidnn0_setpoint"]
+    assert (example["power"], *published) == (0, state, 60)
+
+
+def test_the_learned_loops_trip_outlives_a_power_cut(folder):
+    machine = Machine(Compiled(imported(folder)))
+    program = machine.instance("PidnnRunOven1")
+
+    def run(**inputs):
+        for _ in range(40):
+            machine.advance(1000)
+            program(setpoint=300, pv=100, **inputs)
+        return program["output"]
+
+    assert run() > 0
+    assert run(pv_fault=True) == 0
+    program.reboot()
+    assert run() == 0
+    assert run(reset=True) > 0
+
+
 def test_the_learned_loop_runs_as_imported_and_beats_its_starting_gains(folder):
     ours = error_and_travel(HEATER, on_the_plc(HEATER, imported(folder), "PidnnRunOven1"), 10, 9)
     fixed = error_and_travel(HEATER, new_pid(HEATER, "off").step, 10, 9)
@@ -178,7 +211,9 @@ def test_the_starting_gains_are_not_passed_off_as_learned():
 def test_options_and_an_earlier_export(tmp_path):
     export(tmp_path)
     export(tmp_path)
-    (tmp_path / "notes.txt").write_text("mine")
+    mine = [tmp_path / name for name in ("notes.txt", "schedule.csv", "st/40_PidnnKiln.st")]
+    for path in mine:
+        path.write_text("mine")
     options = "--no-examples", "--slots", 3, "--bridge-address", 100
     assert "--force" in export(tmp_path, *options, status=1)
     export(tmp_path, *options, "--force")
@@ -186,7 +221,7 @@ def test_options_and_an_earlier_export(tmp_path):
     assert (table[0]["register"], table[-1]["variable"]) == ("100", "pidnn2_cmd_heartbeat")
     assert "Example" not in "".join(path.name for path in tmp_path.rglob("*"))
     assert "PIDNNHEATEREXAMPLE" not in Compiled(imported(tmp_path)).units
-    assert (tmp_path / "notes.txt").exists()
+    assert all(path.read_text() == "mine" for path in mine)
 
 
 def test_mistakes_are_named(tmp_path):
@@ -211,6 +246,11 @@ def test_it_imports_nothing_that_windows_lacks(folder, tmp_path):
 @given(st.text())
 def test_any_loop_name_becomes_a_plain_identifier(name):
     assert re.fullmatch(r"[A-Za-z0-9]{1,20}", stem(name))
+
+
+def test_loops_with_long_or_foreign_names_get_names_of_their_own():
+    names = "reactor_jacket_temperature_1", "reactor_jacket_temperature_2", "печь", "котёл"
+    assert len(set(map(stem, names))) == len(names)
 
 
 @given(st.floats(-(2.0**40), 2.0**40, width=32))

@@ -16,7 +16,7 @@ from pidnn.links.base import LinkError
 from pidnn.links.bridge import BridgePort
 from pidnn.links.modbus import ModbusLink
 from pidnn.links.settings import ModbusTcpSettings
-from pidnn_plc.registers import COMMAND, MARKER, SLOT_SIZE, STATUS, State
+from pidnn_plc.registers import COMMAND, MARKER, SLOT_SIZE, STATUS, Request, State
 from pidnn_sim.plants import Fault
 from rigs import Bench
 
@@ -112,6 +112,25 @@ async def test_a_broken_sensor_ends_at_the_safe_output_and_manual_gets_it_back(b
     assert (await bench.run(2))[-1][1] == 12.0
 
 
+async def test_the_daemons_safe_latch_leaves_the_plc_its_own_trip(bench):
+    bench.panel["settings"] = {"hold_ms": 20_000, "output_low": 20.0, "safe_output": 0.0}
+    await bench.start(oven=bench.loop(hold_time=3, safe_output=25.0))
+    await bench.run(5)
+    bench.plc.plants[0].fault = Fault.BREAK
+    assert (await bench.run(10))[-1][1] == 25.0
+    assert (await bench.run(15))[-1][1] == 0.0
+    assert bench.status.state == State.TRIPPED
+
+
+async def test_a_plc_with_the_first_map_is_sent_only_requests_that_it_knows(bench):
+    async with bench.new_port() as port:
+        port.latched[:] = True
+        bench.plc.program.memory[STATUS.size - 1] = 1
+        await bench.tick(port)
+    sent = COMMAND.decode(bench.plc.registers(COMMAND.offset, COMMAND.size).tolist())
+    assert (sent.request, port.problems, bench.output) == (Request.MANUAL, {}, 40.0)
+
+
 @pytest.mark.parametrize(
     ("keys", "state", "output"),
     [
@@ -192,9 +211,9 @@ async def test_a_mismatch_is_named_and_nothing_is_written(bench, options, settin
 
 async def test_another_map_version_is_refused(bench):
     async with bench.new_port() as port:
-        bench.plc.program.memory[STATUS.size - 1] = 2
+        bench.plc.program.memory[STATUS.size - 1] = 3
         await port.read(0.0)
-    assert "map version 2" in port.problems[0]
+    assert "map version 3" in port.problems[0]
     assert not port.readings["reachable"][0]
 
 

@@ -1,6 +1,5 @@
 """`pidnn plc`: files for the PLC engineer. It runs on Windows too."""
 
-import re
 import textwrap
 from dataclasses import replace
 from pathlib import Path
@@ -20,8 +19,6 @@ plc = typer.Typer(help="Structured Text for CoDeSys 2.3.", no_args_is_help=True)
 app.add_typer(plc, name="plc")
 
 REGISTERS = 65536
-# An earlier export with other options leaves files that this one would not replace.
-EXPORTED = re.compile(r"PIDNN\.EXP|(registers|schedule)\.csv|left-out\.txt|st/\d+_Pidnn\w+\.st")
 
 
 @plc.command()
@@ -42,6 +39,7 @@ def export(
     force: Annotated[bool, typer.Option("--force", help="Replace an earlier export.")] = False,
 ) -> None:
     """Write an importable .EXP file, the register table and the plain sources."""
+    from pidnn.report.plc_folder import save_export
     from pidnn_plc.export import project_files, windows_text
 
     if bridge_address % 2 or bridge_address + slots * SLOT_SIZE > REGISTERS:
@@ -59,7 +57,7 @@ def export(
             for note in learned.left_out()
         )
         files |= {"schedule.csv": learned.schedule_csv(), "left-out.txt": windows_text(notes)}
-    _write(folder, files, force)
+    save_export(folder, files, force)
 
     print(f"Wrote to {folder}:")
     print("  PIDNN.EXP      import it in CoDeSys 2.3 with Project > Import")
@@ -95,25 +93,3 @@ def _learned_loop(path: Path, name: str | None, state_dir: Path | None) -> "Lear
     if found := (read(name) or {}).get("gains"):  # starting gains from autotune or from the PLC
         settings = replace(settings, kp=found[0], ti=found[1], td=found[2])
     return LearnedLoop(name, settings, snapshot)
-
-
-def _write(folder: Path, files: dict[str, bytes], force: bool) -> None:
-    try:
-        earlier = {
-            path: name
-            for path in (*folder.glob("*"), *folder.glob("st/*"))
-            if EXPORTED.fullmatch(name := path.relative_to(folder).as_posix())
-        }
-        changed = [path for path, name in earlier.items() if path.read_bytes() != files.get(name)]
-        if changed and not force:
-            raise PidnnError(
-                f"{min(changed)} is from another export or was edited: choose another folder, or "
-                "give --force to replace it"
-            )
-        (folder / "st").mkdir(parents=True, exist_ok=True)
-        for path in changed:
-            path.unlink()
-        for name, content in files.items():
-            (folder / name).write_bytes(content)
-    except OSError as error:
-        raise PidnnError(f"cannot write {error.filename or folder}: {error.strerror}") from None

@@ -135,7 +135,8 @@ class Port(ABC):
 
     def __init__(self, count: int) -> None:
         self.readings = np.array([NO_READING] * count, READING)
-        self.manual = np.zeros(count, bool)  # set by the caller: the loop is in manual or safe
+        self.manual = np.zeros(count, bool)  # set by the caller: an operator sets the output
+        self.latched = np.zeros(count, bool)  # likewise: it is to stay, with nobody watching
         self.refusing = np.zeros(count, bool)  # not reachable, though the device does answer
         self.frozen = np.full(count, np.nan)  # the value at which a pv is known to have stopped
         self.problems: dict[int, str] = {}  # by row: what is wrong, for the operator's alarm

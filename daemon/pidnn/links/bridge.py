@@ -156,6 +156,8 @@ class BridgePort(Port):
             return _Order(Request.GAINS)
         if authority == Authority.OBSERVE or not math.isfinite(output):
             return None
+        if self.latched[row]:
+            return _Order(Request.LATCHED, output, setpoint)
         return _Order(Request.MANUAL if self.manual[row] else Request.AUTO, output, setpoint)
 
     async def _deliver(self, slot: _Slot, order: _Order) -> Status:
@@ -195,7 +197,7 @@ class BridgePort(Port):
                 f"there is no pidnn bridge at {where}: check that the PLC program runs and "
                 "publishes this slot, and that PLC Configuration matches the register table"
             )
-        if status.version != VERSION:
+        if status.version not in (1, VERSION):
             raise LinkError(
                 f"{where} gives map version {status.version}, not {VERSION}: a row is missing from "
                 "PLC Configuration, or the blocks are from another release of pidnn plc export"
@@ -229,6 +231,8 @@ class BridgePort(Port):
 
     async def _send(self, slot: _Slot, order: _Order, status: Status) -> None:
         request, output, setpoint = order
+        if request == Request.LATCHED and status.version == 1:
+            request = Request.MANUAL
         setpoint = setpoint if math.isfinite(setpoint) else status.setpoint
         command = Command(
             self._writer, request, output, -output, setpoint, *slot.gains, status.clock

@@ -99,7 +99,7 @@ class LearnedLoop:
             "3-step and split-range outputs.",
         ]
         if self.loop["policy"]["follows"]:
-            seconds = MOVE_TIME * self.loop["setup"]["patience"] * self._settings.period
+            seconds = tuning_of(self.loop)["move_time"] * self._settings.period
             notes.append(
                 "The model-following setpoint path, which this loop uses. The PLC runs the "
                 f"starting gains for {seconds:.0f} s after each setpoint change, and the learned "

@@ -131,7 +131,7 @@ class Group:
             if math.isfinite(outputs[index]):
                 set_output(self.loops[index].record, outputs[index])
             # A bridge then holds that output, and does not fall back.
-            self.port.manual[index] |= self.loops[index].config.on_stop != "hold-if-settled"
+            self.port.latched[index] |= self.loops[index].config.on_stop != "hold-if-settled"
         await self.port.write(outputs, self._samples["working_setpoint"], time.monotonic())
         await self.port.release(rows)
 
@@ -164,7 +164,7 @@ class Group:
         for index in np.flatnonzero(field["mode"][rows] != modes).tolist():
             self.loops[index].go_safe()  # the one mode that the step chooses itself
         self._show(tracking)
-        self.port.manual[:] = (wanted == MANUAL) | (wanted == SAFE)
+        self.port.manual[:], self.port.latched[:] = wanted == MANUAL, wanted == SAFE
         for index, loop in self._outers:
             if loop.inner is not None and not tracking[index]:
                 loop.inner.sample["setpoint"] = loop.record["output"]

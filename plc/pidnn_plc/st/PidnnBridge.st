@@ -6,7 +6,7 @@
      2. manual                              the operator's output
      3. the daemon in manual                its output
      4. a sensor fault past hold_ms         the safe output, until reset or manual
-     5. the daemon in auto                  its output
+     5. the daemon in auto, or latched      its output
      6. the daemon sending gains            the local PID on them
      7. no daemon                           the fallback
    Every change but one to the safe output is bumpless. *)
@@ -51,6 +51,7 @@ VAR CONSTANT
     REQUEST_GAINS : UDINT := 1;
     REQUEST_AUTO : UDINT := 2;
     REQUEST_MANUAL : UDINT := 3;
+    REQUEST_LATCHED : UDINT := 4;
 
     FALLBACK_PID : INT := 0;
     FALLBACK_HOLD : INT := 1;
@@ -63,6 +64,7 @@ VAR
     measure : PidnnMeasure;
     drive : PidnnDrive;
     law : PidnnLaw;
+    limiter : PidnnRamp;
     started : BOOL;
     was_reset : BOOL;
     usable : BOOL;
@@ -82,7 +84,6 @@ VAR
     slack : REAL;
     direction : REAL;
     seconds : REAL;
-    reach : REAL;
 END_VAR
 IF NOT started THEN
     (* The jump makes every heartbeat from before the reboot too old. *)
@@ -92,6 +93,7 @@ IF NOT started THEN
         memory.output := settings.safe_output;
     END_IF;
     free_ms := DAY_MS;
+    was_reset := reset;     (* a button that is stuck resets nothing at power-up *)
     started := TRUE;
 END_IF;
 memory.clock := memory.clock + elapsed_ms;
@@ -114,7 +116,7 @@ IF watchdog.accepted THEN
     request := command.request;
     wanted := command.output;
     informed := memory.clock - watchdog.stamp < free_ms;
-    memory.parked := request = REQUEST_MANUAL;
+    memory.parked := request >= REQUEST_MANUAL;
     IF (request <> REQUEST_GAINS) AND NOT settings.own_setpoint THEN
         memory.setpoint := command.setpoint;
     END_IF;
@@ -164,7 +166,7 @@ ELSE
 END_IF;
 IF manual OR (reset AND NOT was_reset) THEN
     memory.tripped := FALSE;
-    memory.parked := request = REQUEST_MANUAL;
+    memory.parked := request >= REQUEST_MANUAL;
 ELSIF request = REQUEST_MANUAL THEN
     memory.tripped := FALSE;
 END_IF;
@@ -222,14 +224,16 @@ IF pv_good AND ((state = STATE_LOCAL_PID) OR (state = STATE_DAEMON_GAINS)) THEN
     END_IF;
 ELSE
     law.primed := FALSE;
-    IF (state = STATE_DAEMON_OUTPUT) OR (state = STATE_MANUAL) THEN
+    IF (state = STATE_DAEMON_OUTPUT) AND (request = REQUEST_LATCHED)
+        AND (wanted = settings.safe_output) THEN
+        output := settings.safe_output;
+    ELSIF (state = STATE_DAEMON_OUTPUT) OR (state = STATE_MANUAL) THEN
         IF state = STATE_MANUAL THEN
             wanted := SEL(PidnnWithin(manual_output, -1.0E9, 1.0E9), output, manual_output);
         END_IF;
-        reach := SEL(settings.rate_limit > 0.0, 1.0E30,
-            settings.rate_limit * 0.001 * UDINT_TO_REAL(elapsed_ms));
-        output := PidnnClip(PidnnClip(wanted, output - reach, output + reach),
-            settings.output_low, settings.output_high);
+        limiter(start := output, target := wanted, reach := SEL(settings.rate_limit > 0.0, 1.0E30,
+            settings.rate_limit * 0.001 * UDINT_TO_REAL(elapsed_ms)));
+        output := PidnnClip(limiter.value, settings.output_low, settings.output_high);
     ELSIF (state = STATE_SAFE) OR (state >= STATE_INTERLOCK) THEN
         output := settings.safe_output;
     END_IF;

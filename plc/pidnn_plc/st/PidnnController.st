@@ -15,6 +15,7 @@ VAR_INPUT
     manual : BOOL;
     manual_output : REAL;   (* also where the output starts in the first call *)
     reset : BOOL;           (* its rising edge clears a trip *)
+    start_tripped : BOOL;   (* in the first call: "tripped" as it was retained *)
     learn : BOOL;           (* the per-sample rule. Nothing supervises it, and it can raise the
                                gains until the loop oscillates: use it only while you watch. *)
 END_VAR
@@ -38,7 +39,9 @@ VAR
     measure : PidnnMeasure;
     network : PidnnGainNetwork;
     drive : PidnnDrive;
+    limiter : PidnnRamp;
     started : BOOL;
+    has_target : BOOL;
     was_reset : BOOL;
     follows_on : BOOL;
     waited_ms : UDINT;
@@ -62,8 +65,9 @@ IF NOT ready THEN
 END_IF;
 
 IF NOT started THEN
+    tripped := (tripped OR start_tripped) AND NOT manual;
     output := tuning.safe_output;
-    IF PidnnWithin(manual_output, -1.0E9, 1.0E9) THEN
+    IF PidnnWithin(manual_output, -1.0E9, 1.0E9) AND (manual_output <> output) THEN
         output := PidnnClip(manual_output, tuning.output_low, tuning.output_high);
     END_IF;
     law.primed := FALSE;
@@ -71,6 +75,16 @@ IF NOT started THEN
     started := TRUE;
 ELSE
     waited_ms := waited_ms + elapsed_ms;
+END_IF;
+(* An operator does not wait for the next step. *)
+IF manual THEN
+    law.primed := FALSE;
+    IF PidnnWithin(manual_output, -1.0E9, 1.0E9) THEN
+        value := UDINT_TO_REAL(MIN(elapsed_ms, tuning.period_ms)) / UDINT_TO_REAL(tuning.period_ms);
+        limiter(start := output, target := manual_output,
+            reach := tuning.rate_limit * ABS(tuning.output_span) * value);
+        output := PidnnClip(limiter.value, tuning.output_low, tuning.output_high);
+    END_IF;
 END_IF;
 IF waited_ms < tuning.period_ms THEN
     RETURN;
@@ -84,7 +98,7 @@ bad_pv := NOT PidnnWithin(reading, -0.05, 1.05);
 bad_for := SEL(bad_pv, 0.0, bad_for + UDINT_TO_REAL(waited_ms / tuning.period_ms));
 tripped := tripped OR ((bad_for > tuning.hold_time) AND NOT manual);
 (* Missed steps are skipped, and after a long gap the last step says nothing about this one. *)
-IF bad_pv OR manual OR tripped OR (waited_ms / 5 > tuning.period_ms) THEN
+IF bad_pv OR tripped OR (waited_ms / 5 > tuning.period_ms) THEN
     law.primed := FALSE;
 END_IF;
 waited_ms := waited_ms MOD tuning.period_ms;
@@ -96,6 +110,10 @@ END_IF;
 (* An input that is not a number keeps its last value. *)
 IF PidnnWithin(setpoint, -1.0E9, 1.0E9) THEN
     target := PidnnClip((setpoint - tuning.pv_zero) / tuning.pv_span, 0.0, 1.0);
+    has_target := TRUE;
+ELSIF NOT (has_target OR bad_pv) THEN   (* until there is a setpoint, stay where the pv is *)
+    target := reading;
+    has_target := TRUE;
 END_IF;
 move_left := MAX(move_left - 1.0, 0.0);
 IF ABS(target - moved_to) > MIN_MOVE THEN
@@ -118,13 +136,7 @@ END_IF;
 
 IF tripped THEN
     output := tuning.safe_output;
-ELSIF manual THEN
-    IF PidnnWithin(manual_output, -1.0E9, 1.0E9) THEN
-        value := tuning.rate_limit * ABS(tuning.output_span);
-        output := PidnnClip(PidnnClip(manual_output, output - value, output + value),
-            tuning.output_low, tuning.output_high);
-    END_IF;
-ELSIF NOT bad_pv THEN
+ELSIF NOT (bad_pv OR manual) THEN
     follows_on := law.primed;
     measure(setpoint := target, pv := reading, duration := 1.0,
         pv_lag := SEL(move_left > 0.0, tuning.pv_lag, 0.0),

@@ -8,38 +8,38 @@ PROGRAM PidnnHeaterExample
 VAR_INPUT
     temperature : REAL;     (* degrees C *)
     sensor_fault : BOOL;
-    setpoint : REAL := 150.0;
-    manual : BOOL;
-    reset : BOOL;
+    reset : BOOL;           (* its rising edge clears a trip *)
 END_VAR
 VAR_OUTPUT
     power : REAL;           (* per cent *)
 END_VAR
 VAR RETAIN
+    (* The operator's panel writes the first three. A power cut must not undo them, nor a trip. *)
+    setpoint : REAL := 150.0;
+    manual : BOOL;
+    manual_power : REAL;
+    overheated : BOOL;
     memory : PidnnMemory;
 END_VAR
 VAR
-    manual_power : REAL;    (* for the operator's panel to write while in manual *)
-    overheated : BOOL;
-    configured : BOOL;
+    was_reset : BOOL := TRUE;   (* so a button that is stuck resets nothing at power-up *)
     settings : PidnnSettings;
     scan_time : PidnnScanTime;
     receive : PidnnReceive;
     bridge : PidnnBridge;
     publish : PidnnPublish;
 END_VAR
-IF NOT configured THEN
-    settings.authority := 2;        (* the daemon may set the output *)
-    settings.fallback := 0;         (* without it, the local PID does *)
-    settings.timeout_ms := 2000;
-    settings.pv_high := 400.0;
-    settings.setpoint_high := 300.0;
-    settings.kp := 2.0;
-    settings.ti := 30.0;
-    configured := TRUE;
-END_IF;
+(* In every scan, so that an online change takes effect. *)
+settings.authority := 2;        (* the daemon may set the output *)
+settings.fallback := 0;         (* without it, the local PID does *)
+settings.timeout_ms := 2000;
+settings.pv_high := 400.0;
+settings.setpoint_high := 300.0;
+settings.kp := 2.0;
+settings.ti := 30.0;
 
-overheated := (temperature > 350.0) OR (overheated AND NOT reset);
+overheated := (temperature > 350.0) OR (overheated AND NOT (reset AND NOT was_reset));
+was_reset := reset;
 
 scan_time();
 receive(slot := 0);

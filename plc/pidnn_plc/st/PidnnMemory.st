@@ -6,7 +6,7 @@ STRUCT
     setpoint : REAL;        (* in use *)
     local_setpoint : REAL;  (* the block's input when it was last taken *)
     clock : UDINT;          (* ms *)
-    parked : BOOL;          (* the daemon was last in manual, so the local PID must not start *)
+    parked : BOOL;          (* the daemon was last in manual or latched: start no local PID *)
     tripped : BOOL;         (* a sensor fault outlasted hold_ms *)
 END_STRUCT;
 END_TYPE

@@ -6,6 +6,7 @@
 TYPE PidnnTuning :
 STRUCT
     loaded : BOOL;
+    edition : UDINT;        (* a checksum of the export that filled it *)
     period_ms : UDINT;
     pv_zero : REAL;         (* pv units *)
     pv_span : REAL;

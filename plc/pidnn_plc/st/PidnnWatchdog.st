@@ -22,7 +22,7 @@ END_VAR
 VAR CONSTANT
     REQUEST_RELEASE : UDINT := 0;
     REQUEST_GAINS : UDINT := 1;
-    REQUEST_MANUAL : UDINT := 3;
+    REQUEST_LATCHED : UDINT := 4;
 END_VAR
 VAR
     started : BOOL;
@@ -44,7 +44,7 @@ IF started AND (command.heartbeat <> seen) THEN
         intruder := TRUE;
         intruded_at := clock;
     ELSIF (clock - command.heartbeat < timeout_ms) AND (command.request <> REQUEST_RELEASE) THEN
-        malformed := (command.writer = 0) OR (command.request > REQUEST_MANUAL)
+        malformed := (command.writer = 0) OR (command.request > REQUEST_LATCHED)
             OR NOT (PidnnWithin(command.output, -1.0E9, 1.0E9)
                 AND PidnnWithin(command.setpoint, -1.0E9, 1.0E9)
                 AND PidnnWithin(-command.mirror, command.output, command.output));
