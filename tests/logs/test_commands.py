@@ -13,6 +13,7 @@ from pidnn.cli import identify, tune
 from pidnn.control.settings import LoopSettings
 from pidnn.errors import PidnnError, UsageError
 from pidnn.identify.automatic import MODELS
+from pidnn.identify.records import stuck_rows
 from pidnn.identify.transfer import ProcessModel
 from pidnn.logs.model_file import load_model
 
@@ -67,6 +68,49 @@ def test_tune_asks_for_the_period_and_refuses_with_a_report():
     with pytest.raises(PidnnError, match="Run a step test"):
         run(tune, "log.csv", "--output", "pv", "--pv", "output", "--period", "2")
     assert "No gains" in Path("log-tune.html").read_text()
+
+
+def edit_pv(change):
+    rows = np.loadtxt("log.csv", delimiter=",", skiprows=1)
+    rows[:, 2] = change(rows[:, 2])
+    np.savetxt("log.csv", rows, "%.6g", ",", header="time,output,pv", comments="")
+
+
+def test_tune_leaves_out_a_sensor_at_the_end_of_its_range():
+    edit_pv(lambda pv: np.minimum(pv, 88))
+    found = json.loads(run(tune, *TUNE, "--json", "--no-report").stdout)
+    assert (found["gain"], found["dead_time"]) == pytest.approx((-1.5, 8), rel=0.03)
+    assert "frozen or clipped" in found["notes"][-1]
+
+
+@pytest.mark.parametrize("decimals", [0, 1, 2, 4, 12])
+def test_a_smooth_or_coarse_pv_at_rest_is_not_taken_for_frozen(decimals):
+    u = np.repeat([40.0, 50, 35, 45], 300)
+    assert not stuck_rows(ProcessModel(1.5, 30, 8).simulate(1, u - 40).round(decimals)).any()
+
+
+def test_tune_refuses_a_log_with_a_gap_after_every_move():
+    edit_pv(lambda pv: np.where((np.arange(600) - 3) % 40 < 12, np.nan, pv))
+    with pytest.raises(PidnnError, match="no gains"):
+        run(tune, *TUNE, "--no-report")
+
+
+def test_a_clock_in_doubt_stops_tune_and_gives_a_model_no_period():
+    write("log.csv", header="time [m],output,pv")
+    with pytest.raises(UsageError, match="--time-unit"):
+        run(tune, *TUNE)
+    found = json.loads(run(tune, *TUNE, "--time-unit", "min", "--json", "--no-report").stdout)
+    assert found["dead_time"] == pytest.approx(480, rel=0.03)
+    run(identify, *IDENTIFY, "--model", "arx", "--no-report")
+    assert load_model(Path("log-model.json")).period is None
+
+
+def test_another_model_under_the_default_name_is_kept():
+    for seed in (0, 0, 1):
+        write("log.csv", seed)
+        first = Path("log-model.json").read_bytes() if seed else None
+        run(identify, *IDENTIFY, "--model", "arx", "--no-report")
+    assert [path.read_bytes() for path in Path().glob("log-model.*.json")] == [first]
 
 
 @pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])

@@ -42,6 +42,7 @@ def assert_clean(log):
     assert log.even(slice(2)) == pytest.approx(np.column_stack([VALVE, LEVEL]))
 
 
+STACKED = table("Tag,DateTime,Value", "Valve,{d},{u}") + table("", "Level,{d},{y}")
 SAVED = {
     "plain": table(),
     "tabs and CRLF": table().replace(",", "\t").replace("\n", "\r\n"),
@@ -86,6 +87,20 @@ SAVED = {
     "time of day alone": table(row="{d:%X},{u},{y}"),
     "milliseconds": table("Time (ms),Valve,Level", "{t}000,{u},{y}"),
     "epoch nanoseconds": table("timestamp,Valve,Level", "1700000{t:03}000000000,{u},{y}"),
+    "minutes in German": "Zeit (Minuten),Valve,Level\n"
+    + "".join(f"{k / 6},{VALVE[k]},{LEVEL[k]}\n" for k in range(ROWS)),
+    "a unit in a description": table("time,Valve,Level\nscan every 5 min,opening,height"),
+    "a unit after a comma": table("time, s;Valve, %;Level, mm", "{t};{u};{y}"),
+    "packed stamps": table(row="{d:%Y%m%d%H%M%S},{u},{y}"),
+    "packed time of day": table(row="{d:%H%M%S},{u},{y}"),
+    "dotted time of day": table(row="{d:%H.%M.%S},{u},{y}"),
+    "dotted date and time": table(row="{d:%d.%m.%Y %H.%M.%S},{u},{y}"),
+    "minutes and seconds": table("Time (mm:ss),Valve,Level", "{d:%M:%S},{u},{y}"),
+    "the start of a batch": table("batch,time,Valve,Level", "{d:%Y-%m-%d %H}:00:00,{t},{u},{y}"),
+    "a run time beside the clock": table("time,Valve,run time,Level", "{t},{u},{k},{y}"),
+    "a clock for each tag": table("Time,Valve,Time,Level", "{d},{u},{d},{y}"),
+    "tags stacked": STACKED,
+    "tags in turn": table("Tag,DateTime,Value,Quality", "Valve,{d},{u},Good\nLevel,{d},{y},Good"),
     "spreadsheet days": "Time,Valve,Level\n"
     + "".join(f"{45000.5 + k / 8640},{VALVE[k]},{LEVEL[k]}\n" for k in range(ROWS)),
 }
@@ -155,6 +170,58 @@ def test_a_bad_cell_is_counted_and_never_used_as_a_number(read, bad):
     assert "1 bad or empty cell in 'Level'" in log.notes
 
 
+@pytest.mark.parametrize(("good", "bad"), [("Good", "Bad"), ("192", "24"), ("GOOD", "Uncertain")])
+def test_a_value_of_bad_quality_is_not_used(read, good, bad):
+    content = table("time,Valve,Level,Level quality", "{t},{u},{y}," + good)
+    log = read(content.replace(f"{LEVEL[7]},{good}", f"0,{bad}"))
+    assert_clean(log)
+    assert "'Level quality' rejects 1 row" in log.notes
+
+
+def test_tags_with_times_of_their_own_are_brought_together(read):
+    rows = [f"{stamp(k - 3)},{VALVE[max(k - 3, 0)]},{stamp(k)},{LEVEL[k]}" for k in range(ROWS)]
+    rows += [f"{stamp(k)},{VALVE[k]},," for k in range(ROWS - 3, ROWS)]
+    valve, level = read("\n".join(["Valve time,Valve,Level time,Level", *rows])).record(1)
+    assert (valve[3:, 0].tolist(), level[3:, 0].tolist()) == (VALVE, LEVEL)
+
+
+def test_an_output_that_is_logged_when_it_changes_is_held_to_the_end(read):
+    content = table("Tag,DateTime,Value", "Level,{d},{y}") + table("", "Valve,{d},{u}", (0, 20, 40))
+    assert read(content).record(1)[0][:, 0].tolist() == VALVE
+
+
+@pytest.mark.parametrize(
+    ("content", "doubt", "unit", "period"),
+    [
+        (table(row="0:{k:02},{u},{y}"), "hours:minutes or minutes:seconds", "s", 1),
+        (table("Time [m],Valve,Level"), "the unit 'm'", "min", 600),
+        (table(row="0.33{k:03},{u},{y}"), "steps of 1e-05", "d", 0.864),
+        (table(row="45356.{k:03},{u},{y}"), "a spreadsheet's days", "d", 86.4),
+    ],
+    ids=range(4),
+)
+def test_a_clock_whose_unit_is_in_doubt_says_so(read, content, doubt, unit, period):
+    assert doubt in read(content).doubt
+    told = read(content, time_unit=unit)
+    assert (told.period, told.doubt) == (pytest.approx(period), "")
+
+
+def test_cells_shown_in_per_cent_read_as_shown(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["time", "Valve", "Level"])
+    for k in range(ROWS):
+        book.active.append([10 * k, VALVE[k] / 100, LEVEL[k]])
+        book.active.cell(k + 2, 2).number_format = "0.0%"
+        book.active.cell(k + 2, 3).number_format = '0.0"%"'
+    book.save(tmp_path / "log.xlsx")
+    assert_clean(read_log(tmp_path / "log.xlsx", ["valve", "level"]))
+
+
+def test_a_second_log_is_read_by_the_firsts_names(read):
+    swapped = table("time,Level,Valve", "{t},{y},{u}")
+    assert_clean(read(swapped, ["2", "3"], known_as=["Valve", "Level"]))
+
+
 def test_a_row_with_a_stray_separator_is_left_out(read):
     log = read(table().replace("\n70,10.0", "\n70,10,0"))
     assert_clean(log)
@@ -215,7 +282,7 @@ def test_an_ambiguous_comma_is_asked_about(read):
         (table("time,Level,level"), ["LEVEL"], "could be column 2 and 3"),
         (table(), ["2", "valve"], "named twice"),
         (table().replace(".", ","), ["valve"], "3 names but the rows have 5"),
-        (table(row="0:{k:02},{u},{y}"), ["valve"], "hours:minutes or minutes:seconds"),
+        (STACKED, ["valve", "flow"], "'flow' is not one of the tags 'Level', 'Valve'"),
         ("", ["a"], "no table"),
         ("time,Valve,Level\n", ["a"], "no table"),
         (b"PK\3\4 cut short", ["a"], "cannot be read as a workbook"),

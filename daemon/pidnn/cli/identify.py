@@ -1,7 +1,7 @@
 """`pidnn identify`: from a log to a model."""
 
-import contextlib
 import re
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Annotated
@@ -9,18 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pidnn.cli import log_options as options
-from pidnn.errors import PidnnError, UsageError
+from pidnn.errors import UsageError
 
 if TYPE_CHECKING:
-    from pidnn.identify.automatic import Identification
     from pidnn.identify.families import Choices
-    from pidnn.logs.reader import Log
 
 app = typer.Typer()
 
 PATIENCE = 2.0  # on a slow or busy machine the search stops at this multiple of its budget
 LATEST_END = 40.0  # seconds after the command began, under the default budget
-CHECKED_ROWS = 25_000  # of a record, for the report
 
 
 @app.command()
@@ -65,6 +62,7 @@ def identify(
     ] = None,
     time: options.Time = None,
     period: options.Period = None,
+    time_unit: options.TimeUnit = None,
     sheet: options.Sheet = None,
     decimal: options.Decimal = None,
     report: options.Report = None,
@@ -86,31 +84,30 @@ def identify(
     if seconds is not None and not 0 < seconds <= 86400:
         raise UsageError("--seconds must be above 0, and at most a day")
     choices = _choices(orders, delay, units)
-    save = options.destination(save, file, "model.json")
+    unnamed, save = save is None, options.destination(save, file, "model.json")
     report = None if no_report else options.destination(report, file, "identify.html")
     saving.check_destinations([save, report, predictions], [file, test])
     count, columns = len(inputs), [*inputs, *outputs]
-    log = read_log(file, columns, time=time or (), period=period, sheet=sheet, decimal=decimal)
+    read = partial(
+        read_log,
+        columns=columns,
+        time=time or (),
+        period=period,
+        time_unit=time_unit,
+        sheet=sheet,
+        decimal=decimal,
+    )
+    logs = [log := read(file)]
     log.require_movement()
-    logs = [log]
     if test:
-        spacing = log.period if log.timed else None
-        logs.append(
-            read_log(
-                test,
-                columns,
-                time=time or (),
-                period=period,
-                resample_to=spacing,
-                sheet=sheet,
-                decimal=decimal,
-            )
-        )
+        logs.append(read(test, resample_to=log.period if log.timed else None, known_as=log.names))
         trial.check_test(logs[1], count, warm_up)
     for each in logs:
         typer.echo(f"{each.path.name}: {'; '.join(each.notes)}")
+    if log.doubt:  # the model is the same in rows
+        typer.echo(f"warning: the model gets no period, since {log.doubt}", err=True)
 
-    u, y = log.even(slice(count), held=True), log.even(slice(count, None))
+    u, y = log.record(count)
     with threadpool_limits(1):
         with terminal.progress() as show:
             automatic.compile_kernels()
@@ -121,7 +118,7 @@ def identify(
                 y,
                 inputs=log.names[:count],
                 outputs=log.names[count:],
-                period=log.period if log.timed else None,
+                period=log.period if log.timed and not log.doubt else None,
                 family=model.lower(),
                 choices=choices,
                 budget=Budget(work, monotonic, min(PATIENCE * work, latest)),
@@ -147,23 +144,29 @@ def identify(
                 err=True,
             )
         if save:
-            model_file.save_model(found.model, save)
-            typer.echo(f"Model        {save}")
+            with saving.keeping_what_differs(save if unnamed else None) as kept:
+                model_file.save_model(found.model, save)
+            typer.echo(
+                f"Model        {save}" + "".join(f"; the last is kept as {it}" for it in kept)
+            )
         if test:
             result = trial.run_trial(found.model, logs[1], warm_up)
+            reach = ", up to the first gap or restart" if len(logs[1].timeline.runs) > 1 else ""
             for name, error, spread in zip(
                 found.model.outputs, result.error, result.spread, strict=True
             ):
                 if np.isfinite(error):
                     share = f", {error / spread:.2%} of its spread" if spread > 1e-9 * error else ""
-                    typer.echo(f"Test         {name}: free-run error {error:.4g}{share}")
+                    typer.echo(f"Test         {name}: free-run error {error:.4g}{share}{reach}")
             if predictions:
                 saving.write_text(
                     predictions, trial.predictions_csv(logs[1].names[count:], result.predictions)
                 )
                 typer.echo(f"Predictions  {predictions}")
         if report:
-            saving.write_text(report, _page(found, logs, warm_up))
+            from pidnn.report.checks import checked_page
+
+            saving.write_text(report, checked_page(found, logs, warm_up))
             typer.echo(f"Report       {report}")
 
 
@@ -177,39 +180,3 @@ def _choices(orders: str | None, delays: list[int] | None, units: int | None) ->
         None if text is None else int(text) for text in (given.groups() if given else [None] * 3)
     )
     return Choices(na, nb, nc, tuple(delays) if delays else None, units)
-
-
-def _page(found: "Identification", logs: list["Log"], warm_up: int) -> str:
-    import numpy as np
-
-    from pidnn.identify.records import split_runs
-    from pidnn.identify.validation import validate_model
-    from pidnn.learn.tuning import tune
-    from pidnn.report.identification import Checked, identification_page
-    from pidnn.report.page import data_section
-    from pidnn.report.tuning import closed_loop_section
-
-    model, count, extra = found.model, len(found.model.inputs), []
-    checks: list[Checked] = []
-    records = [(log.even(slice(count), held=True), log.even(slice(count, None))) for log in logs]
-    for log, record, given in zip(logs, records, (20, warm_up), strict=False):
-        with contextlib.suppress(PidnnError):  # a test file need not have measured outputs
-            run = max(split_runs(*record), key=lambda run: len(run.y)).cut(0, CHECKED_ROWS)
-            given = min(given, len(run.y) // 2)
-            if np.ptp(run.y[given:], axis=0).all() or not checks:
-                validation = validate_model(model, run.u, run.y, given, found.predictor)
-                checks.append(Checked(log.path.name, run.u, run.y, given, validation))
-    u, y = (signals[:CHECKED_ROWS] for signals in records[0])
-    if model.period and u.shape[1] == y.shape[1] == 1:
-        with contextlib.suppress(PidnnError):
-            extra.append(closed_loop_section(tune(model.period, u[:, 0], y[:, 0])))
-    signals, log = np.hstack(records[0]), logs[0]
-    data = data_section(
-        log.names,
-        model.period,
-        signals,
-        log.notes,
-    )
-    return identification_page(
-        f"Model of {', '.join(model.outputs)}, from {log.path.name}", data, found, checks, extra
-    )

@@ -2,10 +2,20 @@
 
 import os
 import sys
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+
+class Unit(StrEnum):
+    MILLISECONDS = "ms"
+    SECONDS = "s"
+    MINUTES = "min"
+    HOURS = "h"
+    DAYS = "d"
+
 
 File = Annotated[Path, typer.Argument(help="A CSV, TSV, text or XLSX file.", show_default=False)]
 Time = Annotated[
@@ -16,6 +26,12 @@ Time = Annotated[
 ]
 Period = Annotated[
     float | None, typer.Option(help="Seconds between rows, for a file with no clock.")
+]
+TimeUnit = Annotated[
+    Unit | None,
+    typer.Option(
+        case_sensitive=False, help="Of a time column of numbers, or of the last field in 12:30."
+    ),
 ]
 Sheet = Annotated[str | None, typer.Option(help="The workbook's sheet.")]
 Decimal = Annotated[str | None, typer.Option(help="'.' or ',', where the file leaves it open.")]

@@ -30,6 +30,7 @@ def tune(
         float | None, typer.Option(help="For vendor forms in per cent of range.")
     ] = None,
     output_span: Annotated[float, typer.Option(help="Goes with --pv-span.")] = 100.0,
+    time_unit: options.TimeUnit = None,
     sheet: options.Sheet = None,
     decimal: options.Decimal = None,
     report: options.Report = None,
@@ -40,6 +41,7 @@ def tune(
     import numpy as np
     from threadpoolctl import threadpool_limits
 
+    from pidnn.identify.records import stuck_rows
     from pidnn.learn import tuning
     from pidnn.logs.reader import read_log
     from pidnn.logs.saving import check_destinations, write_text
@@ -51,15 +53,28 @@ def tune(
     span_ratio = None if pv_span is None else pv_span / output_span
     report = None if no_report else options.destination(report, file, "tune.html")
     check_destinations([report], [file])
-    log = read_log(file, [output, pv], time=time or (), period=period, sheet=sheet, decimal=decimal)
+    log = read_log(
+        file,
+        [output, pv],
+        time=time or (),
+        period=period,
+        time_unit=time_unit,
+        sheet=sheet,
+        decimal=decimal,
+    )
     log.require_movement()
     if not log.timed:
         raise UsageError(
             f"{file.name} has no time column that could be found. Give the seconds between "
             "rows with --period, or name the column with --time"
         )
-    signals = np.hstack([log.even(slice(0, 1), held=True), log.even(slice(1, 2))])
-    typer.echo(f"Log     {'; '.join(log.notes)}", err=as_json)
+    if log.doubt:
+        raise UsageError(log.doubt)
+    signals, notes = np.hstack(log.record(1)), list(log.notes)
+    if (stuck := stuck_rows(signals[:, 1])).any():
+        signals[stuck, 1] = np.nan
+        notes.append(f"{log.names[1]!r} is frozen or clipped in {stuck.sum():,} rows, left out")
+    typer.echo(f"Log     {'; '.join(notes)}", err=as_json)
 
     result: tuning.Tuning | tuning.Refusal
     try:
@@ -76,7 +91,7 @@ def tune(
         result = refusal
     else:
         if as_json:
-            typer.echo(json.dumps(text.as_json(result, span_ratio) | {"notes": log.notes}))
+            typer.echo(json.dumps(text.as_json(result, span_ratio) | {"notes": notes}))
         else:
             units = "per cent of the ranges" if span_ratio else "the log's units"
             typer.echo(f"Model   {text.model_line(result.fit)}")
@@ -85,14 +100,14 @@ def tune(
             typer.echo(f"\nGains   in {units}; {text.robustness_line(result)}\n")
             typer.echo(columns(text.forms_table(result.gains, span_ratio)))
             typer.echo(
-                f"\nFor the loop's section of a pidnn configuration:\n\n"
+                "\nFor a pidnn loop, in place of its own lines. A shorter period does too:\n\n"
                 f"{text.configuration_block(result)}\n"
             )
     if report:
         from pidnn.report.page import data_section
         from pidnn.report.tuning import tuning_page
 
-        data = data_section(log.names, log.period, signals, log.notes)
+        data = data_section(log.names, log.period, signals, notes)
         title = f"Tuning {log.names[0]} to {log.names[1]}, from {file.name}"
         write_text(report, tuning_page(title, data, result, span_ratio))
         typer.echo(f"Report  {report}", err=as_json)

@@ -86,7 +86,7 @@ def tune(
             fit,
         )
     doubt = _doubt(fit, loop_period)
-    if doubt > MOST_DOUBT:
+    if not doubt <= MOST_DOUBT:
         raise Refusal(f"the model's response is uncertain by {min(doubt, 9.99):.0%}", fit)
 
     moves = max(float(np.ptp(run.u)) for run in runs)
@@ -140,7 +140,9 @@ def _moving_runs(output: Floats, pv: Floats) -> list[Run]:
     except PidnnError as error:
         raise Refusal(str(error)) from None
     if all(np.ptp(run.u[:-3]) == 0 for run in runs):
-        raise Refusal("the output never moves")
+        moves = np.nanmax(output) > np.nanmin(output)
+        where = "moves only in the record's gaps or last rows" if moves else "never moves"
+        raise Refusal(f"the output {where}")
     if all(np.ptp(run.y) == 0 for run in runs):
         raise Refusal("the pv never moves; check the sensor and the valve")
     if all(_only_feedback(run) for run in runs):
@@ -188,6 +190,8 @@ def _cautious(fit: ProcessFit) -> ProcessModel:
 
 
 def _doubt(fit: ProcessFit, period: float) -> float:
+    if fit.model.gain == 0:  # every answer to a move fell in a gap
+        return math.inf
     frequencies = _frequencies(fit.model, period)
     phase = loop_phase(_plant(_cautious(fit), frequencies, period))
     working = frequencies[[np.argmax(phase < max(-2.1, phase.min() + 1e-9))]]

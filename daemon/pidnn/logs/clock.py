@@ -9,25 +9,20 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.tseries.api import guess_datetime_format
 
+from pidnn.errors import UsageError
 from pidnn.logs.rows import NAMED_DATE, is_value
-from pidnn.logs.table import Table
+from pidnn.logs.table import Table, words_of
+from pidnn.logs.time_units import DAY, UNITS, Times, numbers_as_seconds, since_1970
 
-DAY = 86400.0
 TIME_WORDS = {
     *("t", "ts", "time", "times", "timestamp", "datetime", "date", "clock", "elapsed", "epoch"),
     *("sec", "secs", "seconds", "millis", "minutes", "hours", "zeit", "zeitstempel", "temps"),
     *("tempo", "tiempo", "tijd", "czas", "datahora", "время", "时间", "時間"),
 }
-UNITS = {
-    **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
-    **dict.fromkeys(("us", "µs", "μs", "micros", "microseconds"), 1e-6),
-    **dict.fromkeys(("ms", "msec", "millis", "milliseconds", "мс"), 1e-3),
-    **dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0),
-    **dict.fromkeys(("min", "mins", "minute", "minutes", "мин"), 60.0),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
-    **dict.fromkeys(("d", "day", "days"), DAY),
-}
+SLOW_CLOCK = 0.1  # of the changes of the quickest one
 _DATE = re.compile(rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}(?!\d*\.\d)|{NAMED_DATE}|^\d{{8}}[T ]\d")
+_DOTTED = re.compile(r"([012]?\d)\.([0-5]\d)\.([0-5]\d)")
+_PAIR = re.compile(r"\s*\d+:\d\d?\s*")
 _CLOCK = re.compile(r"(\d+):(\d{1,2})(?::(\d{1,2}))?([.,:]\d+)? ?([AaPp][Mm])?")
 
 
@@ -36,8 +31,11 @@ def find_clock(table: Table, taken: Collection[int]) -> list[int]:
     free = [column for column in range(table.width) if column not in taken]
     kinds = {column: kind_of(table.sampled(column)) for column in free}
     first = {kind: column for column, kind in reversed(kinds.items())}
-    moving = [column for column in free if len(set(table.sampled(column))) > 1]
-    for column in moving:
+    variety = {column: len(set(table.sampled(column))) for column in free}
+    moving = [column for column in free if variety[column] > 1]
+    # The start of a batch, say, changes far less often than a clock beside it.
+    most = max((variety[it] for it in free if _is_clock(table, it)), default=0)
+    for column in (it for it in moving if variety[it] > SLOW_CLOCK * most):
         if kinds[column] == "stamp" and not all(" 00:00:00" in t for t in table.sampled(column)):
             return [column]
     date = first.get("date", first.get("stamp"))
@@ -50,29 +48,52 @@ def find_clock(table: Table, taken: Collection[int]) -> list[int]:
     for column in numeric:
         labels, values = table.labels(column), _roughly(table.sampled(column))
         leads = column == moving[0] and (
-            not labels or numbers_as_seconds(values, [])[1] != "seconds"
+            not labels or numbers_as_seconds(values, [], None).reading != "seconds"
         )
         if (leads or any(map(_names_time, labels))) and _runs_one_way(values):
             return [column]
     return [] if date is None or date not in moving else [date]
 
 
+def _is_clock(table: Table, column: int) -> bool:
+    kind = kind_of(table.sampled(column))
+    named = kind == "number" and any(map(_names_time, table.labels(column)))
+    return kind in ("stamp", "clock") or (named and _runs_one_way(_roughly(table.sampled(column))))
+
+
+def own_clocks(table: Table, chosen: list[int]) -> list[int]:
+    """Where a historian has put each tag's own time column before it, those; else none."""
+    clocks = [column - 1 for column in chosen]
+    if len(chosen) < 2 or any(it < 0 or it in chosen or not _is_clock(table, it) for it in clocks):
+        return []
+    kinds = {kind_of(table.sampled(column)) for column in clocks}
+    # What is left of their names without the tags' is alike; "time" and "run time" are not.
+    names = {
+        frozenset(words_of(table.name(it))) - set(words_of(table.name(it + 1))) for it in clocks
+    }
+    return clocks if len(kinds) == 1 and (kinds != {"number"} or len(names) == 1) else []
+
+
 def kind_of(cells: list[str]) -> str:
     def mostly(test: Callable[[str], object]) -> bool:
         return sum(bool(test(text)) for text in cells[:50]) > len(cells[:50]) / 2
 
+    if _has_dotted_times(cells):
+        return "clock"
     if mostly(_DATE.search) and mostly(is_value):
-        return "stamp" if mostly(lambda text: ":" in text or "T" in text) else "date"
+        return "stamp" if mostly(re.compile(r"[:T]|\d\d \d\d?\.\d\d\.\d\d$").search) else "date"
     return "clock" if mostly(_CLOCK.fullmatch) else "number" if mostly(is_value) else "text"
 
 
-def _words(label: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", label).lower())
+def _has_dotted_times(cells: list[str]) -> bool:
+    """08.00.59 is a time, where 08.01.24 is a date."""
+    found = [parts for text in cells if (parts := _DOTTED.fullmatch(text))]
+    return len(found) > len(cells) / 2 and any(not 1 <= int(it[2]) <= 12 for it in found)
 
 
 def _names_time(label: str) -> bool:
     """Not T1 or T [C], which are temperatures, nor the seconds that a pump has run."""
-    words = _words(label)
+    words = words_of(label)
     if "t" in words or "ts" in words:
         return not re.search(r"\d", label) and set(words[1:]) <= set(UNITS) and label[0] == "t"
     return bool(words) and (words[0] in TIME_WORDS or "time" in words or set(words) <= {"s", "ms"})
@@ -84,11 +105,6 @@ def _roughly(cells: list[str]) -> NDArray[np.float64]:
     return np.array(pd.to_numeric(digits, errors="coerce"), float)
 
 
-def is_stopwatch(cells: list[str]) -> bool:
-    """Two fields that count up from zero, whose units the file does not give."""
-    return re.fullmatch(r"0?0:0\d", cells[0]) is not None
-
-
 def _runs_one_way(values: NDArray[np.float64]) -> bool:
     steps = np.diff(values)
     rising, falling = np.sum(steps > 0), np.sum(steps < 0)
@@ -97,34 +113,46 @@ def _runs_one_way(values: NDArray[np.float64]) -> bool:
     )
 
 
-def numbers_as_seconds(
-    values: NDArray[np.float64], labels: list[str]
-) -> tuple[NDArray[np.float64], str]:
-    """Plain numbers are seconds, unless the header or their size says otherwise. Also, the unit."""
-    known = values[np.isfinite(values)]
-    steps = np.abs(np.diff(known))
-    if not steps.any():
-        return values, "seconds"
-    for word in (word for label in labels for word in reversed(_words(label)) if word in UNITS):
-        return (values - known[0]) * UNITS[word], word
-    size, step = float(np.median(known)), float(np.median(steps[steps > 0]))
-    for least, unit in ((1e17, "ns"), (1e14, "us"), (1e11, "ms")):
-        if size > least:
-            return (values - known[0]) * UNITS[unit], f"{unit} since 1970"
-    # A spreadsheet counts days from 1900, in steps that are round only as seconds.
-    if 30_000 < size < 80_000 and step < 0.05 and abs(step / 1e-4 - round(step / 1e-4)) > 1e-3:
-        return np.round((values - known[0]) * DAY, 3), "spreadsheet days"
-    return values, "seconds"
+def texts_as_seconds(
+    kinds: list[str], cells: list[list[str]], labels: list[str], unit: str | None
+) -> Times:
+    """A column of dates, stamps or times of day, or a date and a time of day."""
+    if kinds == ["clock"]:
+        return _lone_clock(cells[0], " ".join(labels).lower(), unit)
+    if kinds in (["stamp"], ["date"]):
+        return Times(_stamps_as_seconds(cells[0]))
+    if len(kinds) == 2 and "clock" in kinds and {"date", "stamp"} & set(kinds):
+        of_day = kinds.index("clock")
+        days = _stamps_as_seconds(cells[1 - of_day]) // DAY * DAY
+        return Times(days + _clock_as_seconds(cells[of_day], wraps=False))
+    raise UsageError("holds no times; name another column with --time, or give --period")
 
 
-def clock_as_seconds(cells: list[str], wraps: bool = True) -> NDArray[np.float64]:
+def _lone_clock(cells: list[str], label: str, unit: str | None) -> Times:
+    """Two fields are a time of day, unless they look like a stopwatch's."""
+    pairs = [text.strip() for text in cells if _PAIR.fullmatch(text)]
+    if len(pairs) <= len(cells) / 2:
+        return Times(_clock_as_seconds(cells))
+    if unit == "s" or (unit is None and re.search(r"(?<![h:])\bm+(in)?:s", label)):
+        return Times(_clock_as_seconds(cells, stopwatch=True), "minutes:seconds")
+    firsts = [int(text.partition(":")[0]) for text in pairs]
+    told = unit == "min" or re.search(r"\bh+:m", label)
+    doubt = not told and (firsts[0] == 0 or max(firsts) > 24)
+    words = "may be hours:minutes or minutes:seconds"
+    return Times(_clock_as_seconds(cells), "hours:minutes", words if doubt else "")
+
+
+def _clock_as_seconds(
+    cells: list[str], wraps: bool = True, stopwatch: bool = False
+) -> NDArray[np.float64]:
     """Times of day, or elapsed times such as 26:10:05 and 59:58.5."""
     seconds, turn = np.full(len(cells), np.nan), DAY
     for i, text in enumerate(cells):
+        text = text if ":" in text else text.replace(".", ":", 2)
         if parts := _CLOCK.fullmatch(text.strip()):
             first, second, third, fraction, half = parts.groups()
             rest = float("." + fraction[1:]) if fraction else 0.0
-            if fraction and third is None:
+            if (fraction or stopwatch) and third is None:
                 seconds[i], turn = 60 * int(first) + int(second) + rest, 3600.0
             else:
                 hours = int(first) % 12 + 12 * (half.lower() == "pm") if half else int(first)
@@ -138,7 +166,7 @@ def clock_as_seconds(cells: list[str], wraps: bool = True) -> NDArray[np.float64
     return seconds
 
 
-def stamps_as_seconds(cells: list[str]) -> NDArray[np.float64]:
+def _stamps_as_seconds(cells: list[str]) -> NDArray[np.float64]:
     """Of day-first and month-first, the one that leaves no leaps between rows is right."""
     codes, distinct = pd.factorize(np.array(cells, dtype=object))
     texts = pd.Series(distinct, dtype=object).str.strip()
@@ -146,13 +174,16 @@ def stamps_as_seconds(cells: list[str]) -> NDArray[np.float64]:
     if examples and re.search(r":\d\d,\d", examples[-1]):
         texts = texts.str.replace(r"(?<=:\d\d),", ".", regex=True)
         examples = [text for text in texts[:50] if _DATE.search(text)]
+    if examples and re.search(r" \d\d?\.\d\d\.\d\d$", examples[-1]):
+        texts = texts.str.replace(r"\.(\d\d)\.(\d\d)$", r":\1:\2", regex=True)
+        examples = [text for text in texts[:50] if _DATE.search(text)]
     readings = []
     with warnings.catch_warnings(action="ignore"):
         iso = bool(examples) and re.match(r"\d{4}", examples[-1]) is not None
         for day_first in (False,) if iso else (True, False):
             guess = guess_datetime_format(examples[-1], day_first) if examples else None
             form = "ISO8601" if iso and "-" in examples[-1][:5] else guess or "mixed"
-            seconds = _since_1970(
+            seconds = since_1970(
                 pd.to_datetime(texts, format=form, dayfirst=day_first, errors="coerce", utc=True)
             )
             strict = int(np.isnan(seconds).sum())
@@ -161,11 +192,7 @@ def stamps_as_seconds(cells: list[str]) -> NDArray[np.float64]:
             again = pd.to_datetime(
                 texts.iloc[missed], format="mixed", dayfirst=day_first, errors="coerce", utc=True
             )
-            seconds[missed] = _since_1970(again)
+            seconds[missed] = since_1970(again)
             known = seconds[np.isfinite(seconds)]
             readings.append((strict, float(np.abs(np.diff(known)).sum()), seconds))
     return np.asarray(min(readings, key=lambda reading: reading[:2])[2][codes])
-
-
-def _since_1970(stamps: "pd.Series[pd.Timestamp]") -> NDArray[np.float64]:
-    return np.array((stamps - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), dtype=float)

@@ -1,6 +1,5 @@
 """From a file as it was saved to columns of numbers on an even clock."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pidnn.errors import PidnnError, UsageError
-from pidnn.logs import clock
-from pidnn.logs.numbers import NO_READING, decimal_marks, parse_numbers, without_markers
+from pidnn.logs.layouts import Extraction
+from pidnn.logs.numbers import NO_READING
 from pidnn.logs.rows import is_value
 from pidnn.logs.table import Table, open_table
 from pidnn.logs.timeline import Timeline, build_timeline, count
+
+SHORTEST_PERIOD, LONGEST_PERIOD = 1e-9, 1e8  # s
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Log:
     timeline: Timeline
     timed: bool  # False if the period is unknown, and so counted as 1
     notes: tuple[str, ...]  # what was found and what was done about it
+    doubt: str  # why the period may be wrong
 
     @property
     def period(self) -> float:
@@ -32,6 +34,10 @@ class Log:
     def even(self, columns: slice, held: bool = False) -> NDArray[np.float64]:
         """These columns on the even clock, with rows of NaN for gaps and between runs."""
         return np.column_stack([self.timeline.resample(v, held) for v in self.values.T[columns]])
+
+    def record(self, inputs: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The first columns as inputs, which are held, and the rest as outputs."""
+        return self.even(slice(inputs), held=True), self.even(slice(inputs, None))
 
     def require_movement(self) -> None:
         for name, values in zip(self.names, self.values.T, strict=True):
@@ -52,88 +58,55 @@ def read_log(
     *,
     time: Sequence[str] = (),
     period: float | None = None,
+    time_unit: str | None = None,
     resample_to: float | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
+    known_as: Sequence[str] = (),
 ) -> Log:
     """Read the named or numbered columns.
 
     `time` names the time column, or a date and a time of day; by default they are found.
     `period` says that the rows are that many seconds apart, whatever any clock says.
+    `known_as` is the columns' names in another log, which stand if this one has them too.
     """
-    if period is not None and not 0 < period < math.inf:
-        raise UsageError(f"--period must be above 0 seconds, not {period:g}")
-    if (period is not None and time) or len(time) > 2:
+    if period is not None and not SHORTEST_PERIOD <= period <= LONGEST_PERIOD:
+        raise UsageError(
+            f"--period must be from {SHORTEST_PERIOD:g} to {LONGEST_PERIOD:g} s, not {period:g}"
+        )
+    if (period is not None and (time or time_unit)) or len(time) > 2:
         raise UsageError("give --period, or --time once, or --time twice for a date and a time")
     if decimal not in (None, ".", ","):
         raise UsageError("--decimal must be '.' or ','")
     table = open_table(path, sheet)
-    chosen = [table.find(name) for name in columns]
-    clocks = [table.find(name) for name in time] or clock.find_clock(table, chosen)
-    if len(time) == 1 and clocks[0] in (pair := clock.find_clock(table, chosen)):
-        clocks = pair  # a time of day brings its date along
-    if twice := [column for column in chosen if (chosen + clocks).count(column) > 1]:
-        raise UsageError(f"the column {table.name(twice[0])!r} is named twice")
-    cells = table.columns(chosen + clocks)
-    mark = decimal or _decimal_mark(table)
-
-    def numbers(place: int) -> NDArray[np.float64]:
-        name = f"{path.name}: {table.name((chosen + clocks)[place])!r}"
-        return parse_numbers(cells[place], name, mark, forced=decimal is not None)
-
-    values = np.column_stack([without_markers(numbers(i)) for i in range(len(chosen))])
-    notes, rows = [], len(values)
-    if clocks:
-        kinds = [clock.kind_of(table.sampled(column)) for column in clocks]
-        source = " and ".join(repr(table.name(column)) for column in clocks)
-        if kinds == ["number"]:
-            seconds, unit = clock.numbers_as_seconds(numbers(len(chosen)), table.labels(clocks[0]))
-            source += f", read as {unit}"
-        elif kinds == ["clock"] and not period and clock.is_stopwatch(table.sampled(clocks[0])):
-            raise UsageError(
-                f"{path.name}: {source} may be hours:minutes or minutes:seconds; give --period"
-            )
-        else:
-            seconds = _seconds(kinds, cells[len(chosen) :], f"{path.name}: {source}")
-        if not period and np.isnan(seconds).mean() > 0.5:
-            raise UsageError(f"{path.name}: {source} is mostly unreadable; give --time or --period")
-    if clocks and not period:
-        timeline = build_timeline(seconds, resample_to)
-        notes += [f"time is {source}", *timeline.notes]
+    header = [table.name(column) for column in range(table.width)]
+    if known_as and all(header.count(name) == 1 for name in known_as):
+        columns = known_as
+    found = Extraction(table, decimal, time_unit).signals(columns, time)
+    values, times, notes, doubt = found.values, found.times, [], ""
+    if times and not period:
+        where = f"{path.name}: {found.time_source}"
+        if np.isnan(times.seconds).mean() > 0.5:
+            raise UsageError(f"{where} is mostly unreadable; give --time or --period")
+        timeline = build_timeline(times.seconds, resample_to)
+        if not SHORTEST_PERIOD <= timeline.period <= LONGEST_PERIOD:
+            raise UsageError(f"{where} has rows {timeline.period:g} s apart; give --time-unit")
+        reading = f", read as {times.reading}" if times.reading else ""
+        notes += [f"time is {found.time_source}{reading}", *timeline.notes]
+        doubt = times.doubt and f"{where} {times.doubt}; give --time-unit or --period"
     else:
-        rows = _before_summary(table, rows)
+        rows = _before_summary(table, len(values))
         values, timeline = values[:rows], Timeline.even(rows, period or 1.0)
-        if clocks and np.sum(np.diff(seconds) < 0) > np.sum(np.diff(seconds) > 0):
+        if times and np.sum(np.diff(times.seconds) < 0) > np.sum(np.diff(times.seconds) > 0):
             timeline = replace(timeline, places=timeline.places[::-1], order=timeline.order[::-1])
-    names = tuple(map(table.name, chosen))
-    for name, bad in zip(names, np.isnan(values[timeline.order]).sum(axis=0), strict=True):
+    notes += found.notes
+    for name, bad in zip(found.names, np.isnan(values[timeline.order]).sum(axis=0), strict=True):
         if bad:
             notes.append(f"{count(int(bad), 'bad or empty cell')} in {name!r}")
-    timed = bool(clocks or period)
+    timed = bool(times or period)
     spacing = f"at {timeline.period:g} s" if timed else "with no time column, taken as even"
     summary = f"{count(len(timeline.order), 'row')} {spacing}"
-    return Log(path, names, values, timeline, timed, (summary, *notes))
-
-
-def _decimal_mark(table: Table) -> str | None:
-    marks = decimal_marks(text for row in table.sample[:100] for text in row)
-    if not table.separator or len(marks) == 2:
-        return "."
-    if marks:
-        return next(iter(marks))
-    return "," if table.separator == ";" and "," in "".join(map("".join, table.sample)) else None
-
-
-def _seconds(kinds: list[str], cells: list[list[str]], what: str) -> NDArray[np.float64]:
-    if kinds == ["clock"]:
-        return clock.clock_as_seconds(cells[0])
-    if kinds in (["stamp"], ["date"]):
-        return clock.stamps_as_seconds(cells[0])
-    if len(kinds) == 2 and "clock" in kinds and {"date", "stamp"} & set(kinds):
-        of_day = kinds.index("clock")
-        days = clock.stamps_as_seconds(cells[1 - of_day]) // clock.DAY * clock.DAY
-        return days + clock.clock_as_seconds(cells[of_day], wraps=False)
-    raise UsageError(f"{what} holds no times; name another column with --time, or give --period")
+    return Log(path, found.names, values, timeline, timed, (summary, *notes), doubt)
 
 
 def _before_summary(table: Table, rows: int) -> int:

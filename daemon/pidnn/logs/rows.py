@@ -116,11 +116,24 @@ def _sheets(path: Path, content: bytes, sheet: str | None) -> Iterator[tuple[str
     def rows(page: Any) -> Iterator[Row]:
         page.reset_dimensions()  # some writers state a size that is too small
         try:
-            for row in page.iter_rows(values_only=True):
-                yield ["" if value is None else str(value) for value in row]
+            for row in page.iter_rows():
+                yield list(map(_as_shown, row))
         except Exception as error:
             raise UsageError(f"{path.name} cannot be read as a workbook: {error}") from None
 
     # The data is on the longest sheet, and others hold notes or a summary.
     for page in sorted(pages, key=lambda page: -sum(1 for _ in itertools.islice(rows(page), 50))):
         yield "", functools.partial(rows, page)
+
+
+def _as_shown(cell: Any) -> str:
+    """A cell that shows 35 % holds 0.35."""
+    if cell.value is None:
+        return ""
+    in_per_cent = cell.data_type == "n" and _scales_to_per_cent(cell.number_format)
+    return f"{100 * cell.value:.14g}%" if in_per_cent else str(cell.value)
+
+
+@functools.lru_cache(100)
+def _scales_to_per_cent(number_format: str) -> bool:
+    return "%" in re.sub(r'"[^"]*"|\\.', "", number_format)

@@ -1,6 +1,7 @@
 """Write results without harming what is already there."""
 
 import contextlib
+import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
@@ -42,3 +43,15 @@ def replacing(path: Path) -> Iterator[TextIO]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text)
+
+
+@contextlib.contextmanager
+def keeping_what_differs(path: Path | None) -> Iterator[list[Path]]:
+    """For a name that the user did not choose. The list gets the place of what was there."""
+    kept: list[Path] = []
+    before = path.read_bytes() if path and path.is_file() else None
+    yield kept
+    if path and before is not None and before != path.read_bytes():
+        names = (path.with_stem(f"{path.stem}.{number}") for number in itertools.count(1))
+        kept.append(next(name for name in names if not name.exists()))
+        kept[0].write_bytes(before)

@@ -16,6 +16,10 @@ from pidnn.logs.rows import SAMPLE_ROWS, Row, Rows, count_values, is_value, read
 MOST_ROWS = 5_000_000
 
 
+class NoSuchColumnError(UsageError):
+    pass
+
+
 @dataclass(frozen=True)
 class Table:
     path: Path
@@ -41,7 +45,7 @@ class Table:
     def find(self, wanted: str) -> int:
         """A column by its name in any case, with or without its unit, or by its number from 1."""
         columns = range(self.width)
-        for simplify in (str.strip, _folded, _bare):
+        for simplify in (str.strip, _folded, bare):
             for header in self.headers:
                 found = [i for i in columns if simplify(cell(header, i)) == simplify(wanted) != ""]
                 if len(found) > 1:
@@ -55,7 +59,7 @@ class Table:
         if number and 1 <= int(number[1]) <= self.width:
             return int(number[1]) - 1
         if not self.headers:
-            raise UsageError(
+            raise NoSuchColumnError(
                 f"{self.path.name} has no column {wanted!r}. It has no header, "
                 f"so give a column's number, from 1 to {self.width}"
             )
@@ -64,7 +68,9 @@ class Table:
         close = difflib.get_close_matches(_folded(wanted), folded, 1)
         listed = ", ".join(f"{i + 1} {name!r}" for i, name in enumerate(names[:200]))
         hint = f" Did you mean {names[folded.index(close[0])]!r}?" if close else ""
-        raise UsageError(f"{self.path.name} has no column {wanted!r}.{hint} Its columns: {listed}")
+        raise NoSuchColumnError(
+            f"{self.path.name} has no column {wanted!r}.{hint} Its columns: {listed}"
+        )
 
     def columns(self, wanted: Sequence[int]) -> list[list[str]]:
         """These columns of every row of data. Empty rows, comments and headers are left out."""
@@ -197,11 +203,15 @@ def _headers(path: Path, above: list[Row], width: int, separator: str) -> tuple[
     return headers, last
 
 
+def words_of(label: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", label).lower())
+
+
 def _folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def _bare(name: str) -> str:
-    """Without a unit in brackets, accents or punctuation."""
-    name = unicodedata.normalize("NFKD", re.sub(r"[(\[].*[)\]]", "", _folded(name)))
+def bare(name: str) -> str:
+    """Without a unit in brackets or after a comma, accents or punctuation."""
+    name = unicodedata.normalize("NFKD", re.sub(r"[(\[].*[)\]]|, \S{1,8}$", "", _folded(name)))
     return "".join(letter for letter in name if letter.isalnum())

@@ -11,6 +11,7 @@ from pidnn.errors import UsageError
 BREAK_ROWS = 8  # of NaN between runs, which is more than the fits will bridge
 GAP = 10  # usual steps; a longer silence ends a run
 MOST_FILLED = 3  # missing rows in a row
+ON_CHANGE = 0.3  # an input with a value in fewer of the rows is logged only when it changes
 MOST_GROWTH = 10  # even rows for each row of the file
 
 
@@ -36,13 +37,16 @@ class Timeline:
             if not len(rows):
                 continue
             places = self.places[rows]
-            grid = np.arange(round(places[0]), int(places[-1] + 0.5) + 1)
+            on_change = held and len(rows) < ON_CHANGE * (run.stop - run.start)
+            last = self.places[self.order[run][-1]] if on_change else places[-1]
+            grid = np.arange(round(places[0]), int(last + 0.5) + 1)
             before = np.maximum(np.searchsorted(places, grid + 0.499, "right") - 1, 0)
             spacing = np.diff(places, append=places[-1])
             # A column that is logged less often than the others is not full of gaps.
             silent = (spacing > max(MOST_FILLED + 1.5, 3 * np.quantile(spacing, 0.9)))[before]
+            missing = silent & (grid > places[before] + 0.5) & (not on_change)
             found = values[rows][before] if held else np.interp(grid, places, values[rows])
-            result[grid] = np.where(silent & (grid > places[before] + 0.5), np.nan, found)
+            result[grid] = np.where(missing, np.nan, found)
         return result
 
 

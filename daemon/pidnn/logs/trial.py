@@ -5,6 +5,7 @@ import io
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from pidnn.errors import UsageError
 from pidnn.identify.model import Model
@@ -39,17 +40,15 @@ def run_trial(model: Model, log: Log, warm_up: int) -> Trial:
     # Hidden before resampling, which would otherwise mix a later output into the warm-up.
     shown = log.values.copy()
     shown[order[warm_up:], count:] = np.nan
-    u = log.even(slice(count), held=True)
-    for column in u.T:
-        known = np.flatnonzero(np.isfinite(column))
-        column[:] = column[
-            known[np.maximum(np.searchsorted(known, np.arange(len(u)), "right") - 1, 0)]
-        ]
+    u, y = replace(log, values=shown).record(count)
+    u = pd.DataFrame(u).ffill().bfill().to_numpy(copy=True)
     rows = int(places[order[warm_up - 1]] + 0.5) + 1 if warm_up else 0
-    simulated = model.simulate(u, replace(log, values=shown).even(slice(count, None))[:rows])
+    simulated = model.simulate(u, y[:rows])
     predictions = interpolate(simulated, places)
-    measured = np.ma.masked_invalid(log.values[order[warm_up:], count:])
-    error = np.ma.sqrt(((measured - predictions[order[warm_up:]]) ** 2).mean(axis=0))
+    # After a gap or a restart the plant's state is not the model's, and only the first is given.
+    scored = order[warm_up : next(run.stop for run in log.timeline.runs if run.stop > warm_up)]
+    measured = np.ma.masked_invalid(log.values[scored, count:])
+    error = np.ma.sqrt(((measured - predictions[scored]) ** 2).mean(axis=0))
     return Trial(predictions, error.filled(np.nan), measured.std(axis=0).filled(np.nan))
 
 

@@ -12,6 +12,7 @@ import jinja2
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from pidnn.nn.jit import Floats
 
@@ -100,15 +101,19 @@ def row_times(rows: int, period: float | None) -> Floats:
     return np.arange(rows, dtype=np.float64) * (period or 1.0)
 
 
-def trend(axes: Any, times: Floats, values: Floats, colour: str, label: str = "") -> None:
-    """A line of any length. A long one keeps each stretch's extremes, so that spikes still show."""
-    size = 2 * len(values) // MOST_POINTS
+def thinned(times: NDArray[Any], values: NDArray[Any], most: int) -> tuple[Floats, Floats]:
+    """A long line keeps each stretch's extremes, so that spikes still show."""
+    size = 2 * len(values) // most
     if size > 1:
         blocks = values[: len(values) // size * size].reshape(-1, size)
         ends = np.sort(np.column_stack([blocks.argmin(axis=1), blocks.argmax(axis=1)]), axis=1)
         kept = (ends + size * np.arange(len(blocks))[:, None]).ravel()
         times, values = times[kept], values[kept]
-    axes.plot(times, values, color=colour, label=label)
+    return times, values
+
+
+def trend(axes: Any, times: Floats, values: Floats, colour: str, label: str = "") -> None:
+    axes.plot(*thinned(times, values, MOST_POINTS), color=colour, label=label)
     axes.margins(x=0)
     if label:
         axes.legend(loc="lower right", bbox_to_anchor=(1, 0.97), ncols=3, borderpad=0)

@@ -9,22 +9,13 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from pidnn.errors import PidnnError
+from pidnn.report.page import thinned
 from pidnn_sim.plants import Plant
 from pidnn_sim.story import Event
 
-MAX_POINTS = 4000  # across a plot
+MAX_POINTS = 8000  # across a plot
 CLOSE_UP = 5  # events
 COLOURS = ("#d9822b", "#9a9a9a", "#1f6fb2")  # the last run is the one that matters
-
-
-def _envelope(times: NDArray[Any], values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Fewer points, which keep every peak."""
-    stride = len(values) // MAX_POINTS
-    if stride < 3:
-        return times, values
-    starts = np.arange(0, len(values), stride)
-    extremes = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
-    return np.repeat(times[starts], 2), np.column_stack(extremes).ravel()
 
 
 def plot_runs(
@@ -44,10 +35,12 @@ def plot_runs(
     grid = figure.subplots(3, 2, sharex="col", width_ratios=(3, 2), height_ratios=(3, 2, 1))
     minutes = np.arange(len(setpoints), dtype=np.float32) * (period / 60)
     for axes, shown in zip(grid.T, (slice(None), slice(-close_up, None)), strict=True):
-        axes[0].plot(*_envelope(minutes[shown], setpoints[shown]), "k", lw=0.6, label="setpoint")
+        axes[0].plot(
+            *thinned(minutes[shown], setpoints[shown], MAX_POINTS), "k", lw=0.6, label="setpoint"
+        )
         for (name, trace), colour in zip(traces.items(), COLOURS[-len(traces) :], strict=True):
             for plot, column in zip(axes, ("pv", "output", "kp"), strict=True):
-                points = _envelope(minutes[shown], trace[column][shown])
+                points = thinned(minutes[shown], trace[column][shown], MAX_POINTS)
                 plot.plot(*points, color=colour, lw=0.9, label=name)
         axes[-1].set_xlabel("minutes")
     for plot, label in zip(grid[:, 0], (*labels, "kp"), strict=True):
