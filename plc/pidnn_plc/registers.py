@@ -11,7 +11,7 @@ from enum import IntEnum, IntFlag
 from typing import Annotated, Generic, NamedTuple, TypeAlias, TypeVar, get_type_hints
 
 MARKER = 1234.5677490234375  # 16#449A522B: exact as a REAL, and its four bytes all differ
-VERSION = 2  # 1 has the same registers, and lacks Request.LATCHED
+VERSION = 2  # 1 has the same registers, without LATCHED and OUTPUT_LOWERS_PV
 MAX_SLOTS = 32
 
 
@@ -35,6 +35,7 @@ class Flag(IntFlag):
     MALFORMED = 4
     GAINS_REFUSED = 8
     OWN_SETPOINT = 16
+    OUTPUT_LOWERS_PV = 32
 
 
 class Request(IntEnum):

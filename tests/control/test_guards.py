@@ -50,6 +50,14 @@ def test_a_wrong_direction_latches_the_safe_output(raises):
     assert (pid.mode, pid.alarms, outputs[-1]) == (Mode.SAFE, Alarm.WRONG_DIRECTION, 50)
 
 
+@pytest.mark.parametrize("setpoint", [70, 100])
+def test_a_wrong_direction_is_seen_when_one_kick_takes_the_output_to_its_limit(setpoint):
+    pid, plant = new_pid(kp=4, safe_output=50), Lags(gain=-0.3, noise=0.1)
+    hold(pid, plant, 50, 5)
+    hold(pid, plant, setpoint, 400)
+    assert (pid.mode, pid.alarms) == (Mode.SAFE, Alarm.WRONG_DIRECTION)
+
+
 def test_an_overload_is_fought_and_not_taken_for_a_wrong_direction():
     pid, plant = new_pid(), Lags(noise=0.1)
     hold(pid, plant, 60, 200)

@@ -13,7 +13,7 @@ from benchmarks.rig import eventually, running, tcp_link
 from pidnn.control.forms import Gains
 from pidnn.interface.parameters import AlarmKind, Mode
 from pidnn.links.base import LinkError
-from pidnn.links.bridge import BridgePort
+from pidnn.links.bridge import BridgePort, SlotUser
 from pidnn.links.modbus import ModbusLink
 from pidnn.links.settings import ModbusTcpSettings
 from pidnn_plc.registers import COMMAND, MARKER, SLOT_SIZE, STATUS, Request, State
@@ -38,12 +38,12 @@ class BridgeBench(Bench):
         return bridge_loop(self.plc, slot, learning=False, **keys)
 
     @contextlib.asynccontextmanager
-    async def new_port(self, slot=0, authority="control", period=1.0, first_register=0, **link):
+    async def new_port(self, slot=0, authority="control", period=1.0, **link):
         settings = ModbusTcpSettings(**tcp_link(self.port, timeout=10, **link))
         link = ModbusLink("plc", settings, period, 1)
         async with running(link.maintain()):
             await link.tried.wait()
-            yield BridgePort(link, [slot], [authority], period, first_register)
+            yield BridgePort(link, [SlotUser(slot, authority, True)], period)
 
     async def tick(self, port, output=40.0):
         await port.read(self.now)
@@ -193,9 +193,10 @@ async def test_gains_only(bench):
     [
         ({"word_order": "high-first"}, {}, 'set word_order = "low-first"'),
         ({"slot": 2}, {}, "slot 2 .*no such address"),
-        ({"first_register": 2}, {}, "no pidnn bridge"),
+        ({"bridge_address": 2}, {}, "no pidnn bridge"),
         ({"period": 3.0}, {}, "timeout_ms to 9000"),
         ({}, {"authority": 1}, "does not allow control"),
+        ({}, {"output_raises_pv": False}, "output_raises_pv FALSE"),
     ],
 )
 async def test_a_mismatch_is_named_and_nothing_is_written(bench, options, settings, words):
@@ -218,7 +219,7 @@ async def test_another_map_version_is_refused(bench):
 
 
 async def test_a_bridge_behind_other_registers(bench):
-    async with bench.new_port(first_register=SLOT_SIZE) as port:
+    async with bench.new_port(bridge_address=SLOT_SIZE) as port:
         await bench.tick(port, 55.0)
     assert status_of(bench.plc, 1).output == 55.0
 

@@ -5,10 +5,12 @@ import pytest
 from benchmarks.rig import loop_on, new_plc, real, tcp_link, toml
 from pidnn.control.settings import LoopSettings
 from pidnn.errors import UsageError
+from pidnn.interface import local
 from pidnn.service.config import LoopConfig
 from pidnn.service.config_file import load, parse
 from pidnn.service.example import example
 from pidnn.service.prerequisites import check_prerequisites
+from pidnn.service.review import cautions
 from pidnn.service.trial import try_devices
 from rigs import Bench, pidnn
 
@@ -24,7 +26,8 @@ def document(link=(), **keys):
     ("given", "words"),
     [
         (document(setpiont=1), "loops.oven.setpiont: no such key here; did you mean setpoint?"),
-        (document(ki=1), "did you mean ti?"),
+        (document(ki=1), "ti = kp / ki"),
+        (document() | {"web": {"safe_output": 0}}, r"belongs under a \[loops"),
         (document(period=None), "loops.oven.period is missing"),
         (document(period="1s"), "loops.oven.period: write a plain number"),
         (document(period=0), "loops.oven.period: it must be greater"),
@@ -121,6 +124,51 @@ async def test_check_points_to_the_likely_mistake(pv, words, tmp_path):
         found = (await try_devices(bench.config({"oven": loop}, timeout=10)))["oven"]
         assert words in " ".join(found.faults + found.warnings)
         assert (bench.plc.program.memory == memory).all()
+
+
+async def test_check_doubts_a_setpoint_out_of_range_and_two_points_in_one_place(tmp_path):
+    async with Bench(new_plc(), tmp_path) as bench:
+        bench.plc.program.set("setpoint", 1500.0)
+        loop = loop_on(bench.plc, setpoint=real(4), output=real(0, range=(0, 400)), authority=None)
+        config = bench.config({"oven": loop}, timeout=10)
+        assert "scale = 0.1 it reads 150" in (await try_devices(config))["oven"].faults[0]
+    assert "output is read from the same place as pv" in next(cautions(config, "oven", tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        ("kp = 1\nkp = 2", "kp is given twice"),
+        ("kp = 0,3", "write kp with a decimal point"),
+        ("password = hunter2", "look at password: text needs quotes"),
+    ],
+)
+def test_a_slip_of_syntax_names_its_key(lines, words, tmp_path):
+    (tmp_path / "a.toml").write_text(f"[loops.oven]\n{lines}\n")
+    with pytest.raises(UsageError, match=words) as caught:
+        load(tmp_path / "a.toml")
+    assert "hunter2" not in str(caught.value)
+
+
+def test_the_systems_configuration_leads_to_the_systems_state(tmp_path, monkeypatch):
+    etc, var = tmp_path / "etc", tmp_path / "var"
+    monkeypatch.setattr(local, "SYSTEM_CONFIGURATION_DIR", etc)
+    monkeypatch.setattr(local, "SYSTEM_STATE_DIR", var)
+    for folder in (etc, var, etc / "state", tmp_path / "state"):
+        folder.mkdir()
+    for folder in (etc, var):
+        (folder / "pidnn.toml").write_text(example("modbus-tcp"))
+    for folder in (etc, tmp_path):  # each has a folder called state, which no daemon has used
+        monkeypatch.chdir(folder)
+        assert local.find_state_dir(None, None) == var
+        assert local.find_state_dir(etc / "pidnn.toml", None) == var
+        assert local.find_state_dir(var / "pidnn.toml", None) == var / "state"
+    assert tomllib.loads(example("opcua", var))["state_dir"] == str(var)
+
+
+async def test_a_user_is_not_added_where_no_daemon_will_look(tmp_path):
+    done = await pidnn("user", "add", "bob", "--generate", cwd=tmp_path)
+    assert done.returncode == 2 and not list(tmp_path.iterdir())
 
 
 async def test_init_and_check_from_the_command_line(tmp_path):

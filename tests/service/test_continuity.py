@@ -9,6 +9,7 @@ from pidnn.control.forms import Gains
 from pidnn.errors import UsageError
 from pidnn.interface.parameters import AlarmKind, Mode
 from pidnn.learn.decisions import Advice, Decision, Kind
+from pidnn.service.daemon import Source
 from pidnn_sim.plants import Fault
 from rigs import Bench
 
@@ -139,6 +140,7 @@ async def test_registers_that_are_not_ours_to_write_are_refused(bench):
 
 async def test_no_fault_in_reading_the_file_ends_the_daemon(bench):
     await bench.start(oven=fixed(bench))
-    await bench.daemon.reload(lambda: 1 / 0)
+    bench.daemon.source = Source(bench.folder, lambda: 1 / 0)
+    assert not (await bench.daemon.reload()).ok
     assert any("division" in event.text for event in bench.told("alarm"))
     assert bench.config({"oven": fixed(bench, model="~nobody-here/a.json")}).loops["oven"].model

@@ -24,6 +24,16 @@ async def test_the_first_write_is_what_the_device_held(bench):
     assert (await bench.run(5))[-1][1] > 38
 
 
+async def test_an_output_that_reads_outside_its_range_waits_for_an_operator(bench):
+    bench.plc.program.set("output", 200.0)
+    await bench.start(oven=loop_on(bench.plc, start_mode="manual"))
+    assert {output for _, output in await bench.run(5)} == {200}
+    assert (bench.mode(), bench.alarms()) == (Mode.TRACK, AlarmKind.DEVICE)
+    assert "it reads 200, outside its range" in bench.told("alarm")[0].text
+    await bench.do("mode", "safe")
+    assert (await bench.run(2))[-1][1] == 0
+
+
 async def test_by_default_nothing_is_ever_written(bench, monkeypatch):
     functions, answer = set(), modbus.answer
     monkeypatch.setattr(modbus, "answer", lambda d, r: functions.add(r[0]) or answer(d, r))

@@ -119,6 +119,9 @@ async def test_the_commands_reach_it_and_a_second_daemon_is_refused(plant, tmp_p
         await daemon.start()
         assert stat.S_IMODE((folder / "state/control.sock").stat().st_mode) == 0o600
         for arguments, code, words in [
+            ("set oven sp 52,0", 0, "The setpoint is 52."),
+            ("set oven auto", 0, "The mode is auto."),
+            ("set oven kp 2", 2, "go in the configuration"),
             ("set oven setpoint 60", 0, "The setpoint is 60."),
             ("set oven setpoint -5", 2, "from 0 to 150"),
             ("set oven manual-output 5", 1, "manual first"),
@@ -130,6 +133,14 @@ async def test_the_commands_reach_it_and_a_second_daemon_is_refused(plant, tmp_p
             done = await pidnn(*arguments.split(), cwd=folder)
             assert done.returncode == code and words in done.stdout + done.stderr, done
         assert '(command line)", "old": 52.0, "new": 60.0' in daemon.log
+
+        daemon.configure(links, {"oven": loop_on(plc), "second": loop_on(plc, 1)})
+        assert "`pidnn reload` applies it" in (await pidnn("status", cwd=folder)).stdout
+        assert "1 added" in (await pidnn("reload", cwd=folder)).stdout
+        assert "reload" not in (await pidnn("status", cwd=folder)).stdout
+        daemon.configure(links, {"oven": loop_on(plc, kp=-1)})
+        done = await pidnn("reload", cwd=folder)
+        assert done.returncode == 1 and "nothing has changed" in done.stderr
 
 
 async def test_control_outlives_its_learner_and_gateway_and_they_do_not_outlive_it(plant, tmp_path):

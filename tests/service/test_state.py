@@ -7,8 +7,10 @@ import os
 import pytest
 
 from benchmarks.rig import eventually, loop_on, new_plc, real
+from pidnn.control.forms import Gains
 from pidnn.errors import PidnnError
 from pidnn.interface.parameters import LEARNING_STATES, AlarmKind, Mode
+from pidnn.service.review import cautions
 from pidnn.service.store import Store
 from pidnn_sim.plants import PLANTS
 from pidnn_sim.serve import BridgeOptions, build_plc
@@ -76,7 +78,6 @@ def altered(text):
         (lambda text: "[]", {}, "corrupt"),
         (altered, {}, "corrupt"),
         (lambda text: json.dumps(json.loads(text) | {"version": 2}), {}, "later release"),
-        (str, {"period": 2}, "another period"),
         (str, {"pv": real(0, range=(0, 200))}, "another range"),
         (str, {"pv": real(2, range=(0, 150))}, "another plant"),
     ],
@@ -95,6 +96,51 @@ async def test_state_that_is_corrupt_or_foreign_is_kept_aside(bench, damage, edi
     await bench.do("acknowledge")
     await bench.run()
     assert not bench.alarms()
+
+
+async def test_a_new_period_keeps_the_operators_setpoint(bench):
+    await bench.start(oven=loop_on(bench.plc))
+    await bench.do("setpoint", 60)
+    await bench.start(oven=loop_on(bench.plc, period=2))
+    await bench.run(3)
+    assert (bench.sample()["setpoint"], bench.mode()) == (60, Mode.AUTO)
+    assert "another period" in bench.told("alarm")[0].text
+
+
+@pytest.mark.parametrize(("setpoint", "mode"), [(40, Mode.MANUAL), (52, Mode.AUTO)])
+@pytest.mark.parametrize("reloads", [False, True])
+async def test_a_new_address_does_not_undo_an_operators_setpoint(bench, setpoint, mode, reloads):
+    await bench.start(oven=loop_on(bench.plc))
+    await bench.do("setpoint", setpoint)
+    output = (await bench.run(300))[-1][1]
+    if reloads:
+        await bench.arrange(bench.config({"oven": loop_on(bench.plc)}, host="localhost"))
+    else:
+        await bench.start({"host": "localhost"}, oven=loop_on(bench.plc))
+    assert (await bench.run(20))[-1][1] == pytest.approx(output, abs=0.5)
+    assert bench.mode() == mode
+
+
+async def test_undoing_an_edit_brings_back_what_it_set_aside(bench):
+    loop = loop_on(bench.plc, learning=True)
+    await bench.start(oven=loop)
+    bench.daemon.loops["oven"].adopt(Gains(0.4, 45.0), autotuned=True)
+    await bench.run(100)
+    for setpoint in (40, 60, 38):
+        await bench.do("setpoint", setpoint)
+        await bench.run(350)
+    promotions, edited = bench.sample()["promotions"], loop | {"pv": real(0, range=(0, 200))}
+    await bench.store.flushed(10)
+    warnings = cautions(bench.config({"oven": edited}), "oven", bench.store.folder)
+    assert promotions and "another range, and will be set aside" in next(warnings)
+    await bench.start(oven=edited)
+    await bench.do("freeze")
+    assert (bench.sample()["promotions"], bench.daemon.loops["oven"].gains.ti) == (0, loop["ti"])
+    for _ in range(2):
+        await bench.start(oven=loop)
+        await bench.run(2)
+        assert (bench.sample()["promotions"], bench.alarms()) == (promotions, 0)
+        assert bench.daemon.loops["oven"].gains == Gains(0.4, 45.0)
 
 
 async def test_a_named_plant_keeps_its_state_at_a_new_address(bench):

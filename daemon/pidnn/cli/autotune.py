@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
-from pidnn.cli.operate import ConfigOption, StateDirOption, read_status, send
+from pidnn.cli.operate import send
+from pidnn.cli.options import ConfigOption, StateDirOption
+from pidnn.cli.status import read_status
 from pidnn.errors import PidnnError
 from pidnn.interface.local import find_state_dir
 

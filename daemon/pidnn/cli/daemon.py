@@ -7,9 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pidnn.cli.options import StateDirOption
 from pidnn.cli.plant import Protocol
 from pidnn.errors import PidnnError, UsageError
-from pidnn.interface.local import DEFAULT_CONFIGURATION, needs_posix
+from pidnn.interface.local import (
+    DEFAULT_CONFIGURATION,
+    SYSTEM_STATE_DIR,
+    find_state_dir,
+    is_the_systems,
+    needs_posix,
+)
 
 if TYPE_CHECKING:
     from pidnn.interface.client import ControlClient, GatewayStart
@@ -31,7 +38,7 @@ def init(
 
     try:
         with path.open("w" if force else "x", encoding="utf-8") as file:
-            file.write(example(protocol))
+            file.write(example(protocol, SYSTEM_STATE_DIR if is_the_systems(path) else None))
     except FileExistsError:
         raise PidnnError(f"{path} is there already; --force replaces it") from None
     except OSError as error:
@@ -42,7 +49,8 @@ def init(
 @app.command()
 def check(
     path: ConfigPath = DEFAULT_CONFIGURATION,
-    offline: Annotated[bool, typer.Option("--offline", help="Check the file alone.")] = False,
+    offline: Annotated[bool, typer.Option("--offline", help="Ask no device.")] = False,
+    state_dir: StateDirOption = None,
 ) -> None:
     """Validate a configuration and read every value from its devices. It never writes."""
     gc.disable()  # most of this command is imports, which leave nothing to collect
@@ -60,9 +68,10 @@ def check(
 
         check_prerequisites(config)
         findings = asyncio.run(try_devices(config))
+    folder = find_state_dir(path, state_dir)
     for name, found in findings.items():
         print(f"{name} ({summary(config, name)})")
-        warnings = [f"warning: {it}" for it in (*found.warnings, *cautions(config, name))]
+        warnings = [f"warning: {it}" for it in (*found.warnings, *cautions(config, name, folder))]
         for line in (*found.values, *(f"FAULT: {it}" for it in found.faults), *warnings):
             print(f"  {line}")
     gc.freeze()  # or the exit collects after all
@@ -93,7 +102,7 @@ def run(
         Path | None, typer.Option(envvar="PIDNN_STATE_DIR", help="In place of the file's own.")
     ] = None,
 ) -> None:
-    """Run the loops of a configuration. SIGHUP reloads it, and SIGTERM stops them."""
+    """Run the loops of a configuration. Ctrl-C or SIGTERM stops them."""
     import signal
 
     needs_posix()
@@ -118,8 +127,9 @@ def run(
 
     from pidnn.interface.log import start_log
     from pidnn.service import process
+    from pidnn.service.daemon import Source
 
     gc.freeze()
     gc.enable()
     with start_log():
-        asyncio.run(process.run(config, read, gateway))
+        asyncio.run(process.run(config, Source(path.absolute(), read), gateway))

@@ -1,31 +1,21 @@
-"""`pidnn export` and `pidnn nodeset`: history as CSV, and the OPC UA model as XML."""
+"""`pidnn export`: history as CSV."""
 
 import math
 import re
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
-from datetime import datetime
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TextIO
+from datetime import date, datetime
+from typing import Annotated
 
 import typer
 
-from pidnn.cli.operate import ConfigOption, StateDirOption
+from pidnn.cli.options import ConfigOption, OutputOption, StateDirOption, destination
 from pidnn.errors import PidnnError, UsageError
 from pidnn.interface.local import find_state_dir
-
-if TYPE_CHECKING:
-    from pidnn.interface.messages import LoopInfo
-    from pidnn.service.config import Config
 
 app = typer.Typer()
 
 SECONDS_IN = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
-OutputOption = Annotated[
-    Path | None, typer.Option("--output", "-o", help="The file; or else standard output.")
-]
 
 
 def moment(option: str, text: str | None, otherwise: float) -> float:
@@ -35,22 +25,13 @@ def moment(option: str, text: str | None, otherwise: float) -> float:
     if ago and ago[2] in SECONDS_IN:
         return time.time() - float(ago[1].replace(",", ".")) * SECONDS_IN[ago[2]]
     try:
-        return datetime.fromisoformat(text.strip().upper()).timestamp()
+        if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", text := text.strip()):  # today
+            text = f"{date.today()} {'0' * (text[1] == ':')}{text}"
+        return datetime.fromisoformat(text.upper()).timestamp()
     except (ValueError, OverflowError):
         raise UsageError(
             f"{option} takes a time such as 2027-01-31 14:00, or how long ago: 30m, 8h, 7d"
         ) from None
-
-
-def _destination(
-    path: Path | None, state_dir: Path | None = None
-) -> AbstractContextManager[TextIO]:
-    from pidnn.logs.saving import check_destinations, replacing
-
-    if path is None:
-        return nullcontext(sys.stdout)
-    check_destinations([path], state_dir.glob("history.db*") if state_dir else [])
-    return replacing(path)
 
 
 @app.command()
@@ -76,6 +57,10 @@ def export(
     start, end = moment("--since", since, -math.inf), moment("--until", until, math.inf)
     if start >= end:
         raise UsageError("--since must be earlier than --until")
+    if output and output.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise UsageError(
+            f"this writes CSV, which spreadsheets open: use {output.with_suffix('.csv')}"
+        )
     folder = find_state_dir(config, state_dir)
     with reading(folder) as database:
         if not (names := loop_names(database)) and not events:
@@ -84,7 +69,7 @@ def export(
             loop = names[0]
         if loop not in names and not (events and loop is None):
             raise UsageError(f"name a loop that has history: {', '.join(names[:20])}")
-        with _destination(output, folder) as file:
+        with destination(output, folder) as file:
             if loop is None or events:
                 count = write_events(database, loop, start, end, file)
             else:
@@ -93,44 +78,3 @@ def export(
                 raise PidnnError("there is no history in that time")
     if output is not None:
         print(f"Wrote {count} rows to {output}.", file=sys.stderr)
-
-
-def _loops_of(config: "Config") -> Iterator["LoopInfo"]:
-    """As far as the OPC UA model shows them."""
-    from pidnn.interface.messages import LoopInfo
-
-    for row, (name, loop) in enumerate(config.loops.items()):
-        settings = config.settings_of(name)
-        yield LoopInfo(
-            *(name, row, loop.description, loop.link, loop.period, loop.authority),
-            units={"pv": loop.pv.unit, "output": config.output_of(name)[1]},
-            ranges={
-                "pv": settings.pv_range,
-                "setpoint": loop.setpoint_range,
-                "output": settings.output_range,
-                "manual_output": settings.limits,
-            },
-            output_raises_pv=settings.output_raises_pv,
-            starting_gains=None,
-            setpoint_source="operator",
-        )
-
-
-@app.command()
-def nodeset(
-    config: Annotated[
-        Path | None, typer.Argument(help="With a configuration, its loops come with the types.")
-    ] = None,
-    output: OutputOption = None,
-) -> None:
-    """Write the OPC UA server's model as NodeSet2 XML, to import into an HMI or SCADA."""
-    import asyncio
-
-    from pidnn.gateway.opcua.nodeset import nodeset_xml
-    from pidnn.service.config_file import load
-
-    if config and output and output.resolve() == config.resolve():
-        raise UsageError(f"{output} is the configuration; pick another name")
-    loops = list(_loops_of(load(config))) if config else []
-    with _destination(output) as file:
-        file.write(asyncio.run(nodeset_xml(loops)))

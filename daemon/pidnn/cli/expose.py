@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from pidnn.cli.operate import ConfigOption, StateDirOption
-from pidnn.cli.users import audit, enter_state_dir, print_login
+from pidnn.cli.access import audit, enter_state_dir, print_login
+from pidnn.cli.options import ConfigOption, StateDirOption
 from pidnn.errors import UsageError
 
 app = typer.Typer()

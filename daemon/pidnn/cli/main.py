@@ -1,10 +1,26 @@
 """The `pidnn` command."""
 
 import sys
+from typing import Annotated
 
 import typer
 
-from pidnn.cli import access, autotune, daemon, demo, identify, operate, plant, plc, simulate, tune
+from pidnn.cli import (
+    autotune,
+    daemon,
+    export,
+    expose,
+    identify,
+    nodeset,
+    operate,
+    plant,
+    plc,
+    simulate,
+    status,
+    tune,
+    users,
+)
+from pidnn.cli.demo import command as demo
 from pidnn.errors import PidnnError
 
 app = typer.Typer(
@@ -13,8 +29,28 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for group in (demo, daemon, operate, autotune, access, plant, simulate, identify, tune, plc):
+for group in (demo, daemon, status, operate, autotune, export, nodeset, expose):
     app.add_typer(group.app)
+app.add_typer(users.app, name="user")
+for group in (plant, simulate, identify, tune, plc):
+    app.add_typer(group.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"pidnn {version('pidnn')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the release.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pidnn.cli.operate import StateDirOption
+from pidnn.cli.options import StateDirOption
 from pidnn.errors import PidnnError, UsageError
+from pidnn.interface.local import find_state_dir
 from pidnn_plc.registers import MAX_SLOTS, SLOT_SIZE
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ def _learned_loop(path: Path, name: str | None, state_dir: Path | None) -> "Lear
     if name is None or name not in config.loops:
         raise UsageError(f"give --loop one of the loops in {path}: {', '.join(config.loops)}")
     identity, settings = saved.identity_of(config, name), config.settings_of(name)
-    folder = state_dir or config.state_dir
+    folder = find_state_dir(path, state_dir)
 
     def read(file: str) -> Any:
         path = saved.path_of(folder, file)

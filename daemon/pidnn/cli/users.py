@@ -1,17 +1,16 @@
 """`pidnn user`: who may log in to the web page and the OPC UA server."""
 
-import os
 import sys
-import time
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pidnn.cli.operate import ConfigOption, StateDirOption
-from pidnn.errors import PidnnError, UsageError
-from pidnn.interface.local import find_state_dir, needs_posix
+from pidnn.cli.access import audit, enter_state_dir, print_login
+from pidnn.cli.options import ConfigOption, StateDirOption
+from pidnn.errors import UsageError
+from pidnn.interface.local import needs_posix
 
 if TYPE_CHECKING:
     from pidnn.gateway.access.users import User
@@ -30,42 +29,6 @@ CertificateOption = Annotated[
     Path | None, typer.Option(help="Trust this OPC UA client's certificate, in PEM or DER.")
 ]
 GenerateOption = Annotated[bool, typer.Option("--generate", help="Make a password, and print it.")]
-
-
-def enter_state_dir(config: Path | None, state_dir: Path | None) -> Path:
-    """Root becomes the folder's owner, or the daemon could not read what is written there."""
-    needs_posix()
-    folder = find_state_dir(config, state_dir)
-    if os.geteuid() == 0 and folder.exists() and (status := folder.stat()).st_uid != 0:
-        os.setgid(status.st_gid)
-        os.setuid(status.st_uid)
-    return folder
-
-
-def audit(state_dir: Path, name: str, text: str, old: str | None, new: str | None) -> None:
-    import contextlib
-    import getpass
-    import sqlite3
-
-    from pidnn.gateway.history.schema import open_for_writing
-    from pidnn.gateway.history.writer import add_events
-    from pidnn.interface.messages import Event
-
-    try:
-        who = os.environ.get("SUDO_USER") or getpass.getuser()
-    except (KeyError, OSError):  # a container's user has no name
-        who = f"user {os.getuid()}"
-    event = Event(time.time(), None, "command", name, text, f"{who} (command line)", old, new)
-    try:
-        with contextlib.closing(open_for_writing(state_dir)) as database:
-            add_events(database, [event])
-    except (sqlite3.Error, OSError, PidnnError) as error:
-        print(f"warning: this is missing from the audit trail: {error}", file=sys.stderr)
-    print(text)
-
-
-def print_login(name: str, password: str) -> None:
-    print(f"This login is shown only once:\n  user      {name}\n  password  {password}", flush=True)
 
 
 def _new_password(generate: bool) -> str:

@@ -74,6 +74,7 @@ def watch_plant(loop: Record) -> None:
     if gap * watch.push <= 0.0:
         watch.push = 1.0 if gap > 0.0 else -1.0
         restart_push(loop)
+        watch.push_drive -= law.drive_change  # the kick of a setpoint step is effort too
     lost = watch.push * (watch.push_pv - law.pv)
     watch.worst = max(watch.worst, lost)
     watch.limit_age = watch.limit_age + 1.0 if loop.saturated == watch.push else 0.0

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import socket
 import tomllib
 from collections.abc import Iterator
@@ -13,7 +14,8 @@ from pidnn.errors import PidnnError, UsageError
 
 SOCKET_NAME = "control.sock"
 DEFAULT_CONFIGURATION, DEFAULT_STATE_DIR = Path("pidnn.toml"), Path("state")
-SYSTEM_STATE_DIR = Path("/var/lib/pidnn")
+SYSTEM_CONFIGURATION_DIR, SYSTEM_STATE_DIR = Path("/etc/pidnn"), Path("/var/lib/pidnn")
+LOCK_NAME = "lock"
 LONGEST_ADDRESS = 100  # bytes; the kernel has room for little more
 LARGEST_CONFIGURATION = 8 << 20  # bytes
 TIMEOUT = 10.0  # s
@@ -30,27 +32,52 @@ def read_configuration(path: Path) -> dict[str, Any]:
             content = file.read(LARGEST_CONFIGURATION + 1)
         if len(content) > LARGEST_CONFIGURATION:
             raise UsageError(f"{path} is larger than {LARGEST_CONFIGURATION >> 20} MB")
-        return tomllib.loads(content.decode("utf-8-sig"))
+        return tomllib.loads(text := content.decode("utf-8-sig"))
     except OSError as error:
         hint = "; `pidnn init` writes one" if isinstance(error, FileNotFoundError) else ""
         raise UsageError(f"cannot read {path}: {error.strerror}{hint}") from None
     except UnicodeError:
         raise UsageError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
+        raise UsageError(
+            f"{path} is not valid TOML: {error}{_likely_slip(text, str(error))}"
+        ) from None
+
+
+def _likely_slip(text: str, error: str) -> str:
+    """It never repeats the value, which may be a password in the wrong place."""
+    place = re.search(r"at line (\d+)", error)
+    line = text.split("\n")[int(place[1]) - 1] if place else ""
+    if not (setting := re.match(r"\s*(\w+)\s*=\s*(.*)", line)):
+        return ""
+    key, value = setting.groups()
+    if "overwrite" in error:
+        return f"; {key} is given twice: remove one"
+    if re.match(r"-?\d+,\d", value):
+        return f"; write {key} with a decimal point"
+    return f"; look at {key}: text needs quotes, a number has no unit, and true is in lower case"
+
+
+def is_the_systems(configuration: Path) -> bool:
+    return configuration.absolute().parent.resolve() == SYSTEM_CONFIGURATION_DIR.resolve()
 
 
 def find_state_dir(configuration: Path | None, state_dir: Path | None) -> Path:
     """The state folder that was named, or else the one of a daemon that runs in a usual place."""
     if state_dir is not None:
-        return state_dir
+        return state_dir.absolute()
     if configuration is None and DEFAULT_CONFIGURATION.exists():
         configuration = DEFAULT_CONFIGURATION
     folder = DEFAULT_STATE_DIR
     if configuration is not None:
         named = read_configuration(configuration).get("state_dir", DEFAULT_STATE_DIR)
-        return configuration.parent / os.path.expanduser(str(named))  # noqa: PTH111
-    return SYSTEM_STATE_DIR if SYSTEM_STATE_DIR.exists() and not folder.exists() else folder
+        folder = configuration.parent / os.path.expanduser(str(named))  # noqa: PTH111
+    # The systemd unit and the image put the state there, whatever their file says.
+    as_a_service = configuration is None or is_the_systems(configuration)
+    never_used = not os.path.lexists(folder / LOCK_NAME)
+    if as_a_service and never_used and SYSTEM_STATE_DIR.exists():
+        return SYSTEM_STATE_DIR
+    return folder.absolute()
 
 
 @contextlib.contextmanager

@@ -61,7 +61,7 @@ ALARMS: dict[AlarmKind, tuple[Severity, str]] = {
     AlarmKind.SAFE_OUTPUT: ("alarm", "The loop is at its safe output until a mode is chosen"),
     AlarmKind.LINK: ("alarm", "The device cannot be reached"),
     AlarmKind.DEVICE: ("alarm", "The device has a problem"),
-    AlarmKind.SAVED_STATE: ("warning", "The saved state was not used"),
+    AlarmKind.SAVED_STATE: ("warning", "Some saved state was not used"),
     AlarmKind.PLC_GAINS: ("warning", "The PLC's gains could not be changed"),
     AlarmKind.DISK: ("warning", "The state cannot be saved"),
     AlarmKind.GATEWAY: ("warning", "The dashboards have a fault"),

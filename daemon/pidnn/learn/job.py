@@ -186,7 +186,8 @@ def _challenge(request: Request, verdict: Verdict) -> Verdict:
     # Gains that the plant has drifted too close to are replaced, even by slower ones.
     unsafe = running.sensitivity > 1.15 * limit and candidate.error < 1.1 * starting.error
     if not (better or unsafe):
-        return say(Kind.KEPT, "Leave it alone: no gains were found that beat the ones that run.")
+        lead = "Leave it alone" if aims.fixed else "The gains stay"
+        return say(Kind.KEPT, f"{lead}: no gains were found that beat the ones that run.")
     why = _comparison(candidate, running)
     if not better:
         why += ", where the old gains had too little margin left"

@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,12 @@ STATE_PROBLEMS: dict[int, str] = {
 }
 
 
+class SlotUser(NamedTuple):
+    slot: int
+    authority: str
+    output_raises_pv: bool
+
+
 class _Order(NamedTuple):
     request: Request
     output: float = 0.0
@@ -55,6 +62,7 @@ class _Order(NamedTuple):
 class _Slot:
     number: int
     authority: Authority
+    output_raises_pv: bool
     status: Status | None = None  # this tick's, if a command may follow it
     clock: int = -1
     clock_moved: float = 0.0
@@ -64,29 +72,23 @@ class _Slot:
 
 
 class BridgePort(Port):
-    def __init__(
-        self,
-        link: ModbusLink,
-        slots: Sequence[int],
-        authorities: Sequence[str],
-        period: float,
-        first_register: int = 0,
-    ) -> None:
-        super().__init__(len(slots))
-        self._link, self._period, self._first_register = link, period, first_register
+    def __init__(self, link: ModbusLink, loops: Sequence[SlotUser], period: float) -> None:
+        super().__init__(len(loops))
+        self._link, self._period = link, period
+        self._first_register = link.settings.bridge_address
         self._low_first = link.settings.words == "low-first"
         self._writer = 1 + secrets.randbelow(2**32 - 1)
         self._slots = [
-            _Slot(number, Authority[authority.upper()])
-            for number, authority in zip(slots, authorities, strict=True)
+            _Slot(slot, Authority[authority.upper()], raises) for slot, authority, raises in loops
         ]
 
     def inherit(self, earlier: Port) -> None:
         """Stay the same writer across a reload, so that the PLC sees no break."""
         if isinstance(earlier, BridgePort):
             self._writer = earlier._writer
-            kept = {(slot.number, slot.authority): slot for slot in earlier._slots}
-            self._slots = [kept.get((slot.number, slot.authority), slot) for slot in self._slots]
+            use = attrgetter("number", "authority", "output_raises_pv")
+            kept = {use(slot): slot for slot in earlier._slots}
+            self._slots = [kept.get(use(slot), slot) for slot in self._slots]
 
     async def read(self, now: float) -> None:
         self.problems = {}
@@ -213,6 +215,9 @@ class BridgePort(Port):
 
     def _refusal(self, slot: _Slot, status: Status) -> str:
         """Why no command may be sent now."""
+        raises = not status.flags & Flag.OUTPUT_LOWERS_PV
+        if status.version > 1 and raises != slot.output_raises_pv:
+            return f"the PLC has output_raises_pv {str(raises).upper()}, and this loop the opposite"
         if slot.authority == Authority.OBSERVE:
             return ""
         if status.authority < slot.authority:

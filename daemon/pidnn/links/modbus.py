@@ -66,6 +66,7 @@ class ModbusLink(Link):
         self._client: AsyncModbusTcpClient | AsyncModbusSerialClient | None = None
         self._bus = asyncio.Lock()
         self._silent: dict[int, _Silence] = {}
+        self._heard_from: set[int] = set()
         self._timeouts_in_a_row = 0
         self._next_probe = 0.0
 
@@ -130,6 +131,7 @@ class ModbusLink(Link):
             except (ModbusException, OSError):
                 raise await self._no_answer(device, timeout) from None
             self._timeouts_in_a_row = 0
+            self._heard_from.add(device)
             if self._serial:  # a frame ends with three and a half characters of silence
                 await asyncio.sleep(self.timeout if then_pause else self._wire_time(3.5))
         if isinstance(reply, PDUexception):
@@ -169,7 +171,8 @@ class ModbusLink(Link):
             await asyncio.sleep(self.timeout)
         elif self._timeouts_in_a_row >= HALF_OPEN_AFTER and len(self._silent) >= self._devices:
             self.drop(f"{self.settings.where} does not answer")
-        return LinkError(f"device {device} did not answer within {1000 * waited:.0f} ms")
+        hint = "" if device in self._heard_from else "; it never has, so check device_id"
+        return LinkError(f"device {device} did not answer within {1000 * waited:.0f} ms{hint}")
 
     def _wire_time(self, characters: float) -> float:
         if not isinstance(self.settings, ModbusSerialSettings):

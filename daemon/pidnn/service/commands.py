@@ -81,7 +81,7 @@ def _mode(loop: Loop, value: Value) -> str:
         loop.experiment.abort("an operator changed the mode")
     if mode is Mode.CASCADE and shown not in (Mode.AUTO, Mode.CASCADE):
         loop.sample["setpoint"] = math.nan  # it starts from the pv
-    loop.wanted = mode
+    loop.wanted, loop.operator_has_chosen = mode, True
     later = ", once it has control of its output again" if shown == Mode.TRACK else ""
     return f"The mode is {mode.name.lower()}{later}."
 
@@ -155,6 +155,8 @@ def _autotune(loop: Loop, value: Value) -> str:
     if "pv_low" in given or "pv_high" in given:
         pv, room = float(loop.sample["pv"]), PV_ROOM * loop.settings.pv_span
         pv_limits = given.pop("pv_low", pv - room), given.pop("pv_high", pv + room)
+        outside = pv_limits[0] < pv_limits[1] and not pv_limits[0] <= pv <= pv_limits[1]
+        _refuse_if(outside, f"the pv, {pv:.5g}, is already outside its limits")
     try:
         loop.experiment = Experiment(loop, AutotuneLimits(pv_limits=pv_limits, **given))
     except PidnnError as error:

@@ -11,7 +11,8 @@ from pydantic_core import ErrorDetails
 
 from pidnn.errors import UsageError
 from pidnn.interface.local import read_configuration
-from pidnn.service.config import Config
+from pidnn.links.settings import Point
+from pidnn.service.config import Config, LoopConfig
 from pidnn.service.consistency import check_consistency
 
 MOST_ERRORS = 10
@@ -81,9 +82,11 @@ HINTS = {
     "links": ", such as [links.plc]; `pidnn init` writes an example",
     "loops": ", such as [loops.oven]; `pidnn init` writes an example",
 }
+CONVERSIONS = {
+    "ki": "give the integral time in seconds instead, which is ti = kp / ki",
+    "kd": "give the derivative time in seconds instead, which is td = kd / kp",
+}
 OTHER_NAMES = {
-    "ki": "ti",
-    "kd": "td",
     "slave": "device_id",
     "unit_id": "device_id",
     "unit": "device_id",
@@ -95,6 +98,10 @@ OTHER_NAMES = {
 
 
 def _nearest_key(key: str) -> str:
+    if key.lower() in CONVERSIONS:
+        return CONVERSIONS[key.lower()]
+    if key in LoopConfig.model_fields and key not in Point.model_fields:
+        return "it belongs under a [loops.NAME] heading, above any later heading"
     keys = set(_keys(Config, set())) - {key}
     near = OTHER_NAMES.get(key.lower()) or next(
         iter(difflib.get_close_matches(key.lower(), keys, 1, 0.7)), None

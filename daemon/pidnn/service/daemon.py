@@ -7,7 +7,8 @@ import os
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from concurrent.futures import Executor
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -50,6 +51,14 @@ FIRST_TICK_PATIENCE = 1.0  # s that the gateway's start waits, to leave control 
 LONGEST_AUDITED = 80  # characters of a value that a stranger typed
 
 
+@dataclass(frozen=True)
+class Source:
+    """The configuration's file, and how to read it again."""
+
+    path: Path
+    read: Callable[[], Config]
+
+
 class Daemon:
     def __init__(
         self, config: Config, store: Store, learner: Executor, gateway: Gateway | None
@@ -58,7 +67,8 @@ class Daemon:
         self.extras: dict[Extra, ExtraHandler] = {}
         self.ready = asyncio.Event()
         self._store, self.learner = store, learner
-        self._started = time.time()
+        self._started = self.configured_at = time.time()
+        self.source: Source | None = None
         self._notifier = Notifier()
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._reloading = asyncio.Lock()
@@ -80,7 +90,7 @@ class Daemon:
     def ticking(self) -> bool:
         return not any(group.stuck for group in self.roster.groups)
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """A task whose failure stops the daemon in good order, for its supervisor to restart."""
 
         def finished(task: asyncio.Task[None]) -> None:
@@ -114,30 +124,37 @@ class Daemon:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def reload(self, read: Callable[[], Config]) -> None:
+    async def reload(self) -> Result:
         """Loops whose configuration is unchanged go on as they were."""
         async with self._reloading:
-            if self._ended.done():
-                return
+            if self._ended.done() or self.source is None:
+                return Result(Outcome.UNAVAILABLE, "this daemon cannot reload now")
             self._notifier.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+            began = time.time()
             try:
-                config = await asyncio.to_thread(read)
+                config = await asyncio.to_thread(self.source.read)
                 for key in ("state_dir", "learner"):
                     if getattr(config, key) != getattr(self.config, key):
                         raise PidnnError(f"a change of {key} needs a restart")
             except Exception as error:  # nothing in a file may stop the loops that run
                 self.journal.raise_alarm(None, AlarmKind.CONFIGURATION, str(error))
+                result = Result(Outcome.REFUSED, f"nothing has changed: {error}")
             else:
-                before, self.config = self.config, config
-                changes = await self.roster.arrange(config)
-                self._tell_gateway(self._description())
-                self.journal.clear_alarm(None, AlarmKind.CONFIGURATION)
-                self.journal.record(None, "daemon", "reload", f"Reloaded: {changes}.")
-                if config.gateway != before.gateway and self._gateway_task is not None:
-                    self._gateway_task.cancel()
-                    await asyncio.wait([self._gateway_task])
-                    self._start_gateway()
+                result, self.configured_at = Result(Outcome.DONE, await self._adopt(config)), began
             self._notifier.send("READY=1")
+            return result
+
+    async def _adopt(self, config: Config) -> str:
+        before, self.config = self.config, config
+        text = f"Reloaded: {await self.roster.arrange(config)}."
+        self._tell_gateway(self._description())
+        self.journal.clear_alarm(None, AlarmKind.CONFIGURATION)
+        self.journal.record(None, "daemon", "reload", text)
+        if config.gateway != before.gateway and self._gateway_task is not None:
+            self._gateway_task.cancel()
+            await asyncio.wait([self._gateway_task])
+            self._start_gateway()
+        return text
 
     def _start_gateway(self) -> None:
         if self.gateway is not None:
@@ -263,4 +280,5 @@ class Daemon:
         for extra, handler in self.extras.items():
             if (extra.loop, extra.name) == (loop.name, command.name):
                 return await handler(extra.range and number(extra.name, command.value, extra.range))
-        raise CommandError(Outcome.UNKNOWN, f"the commands are {', '.join(HANDLERS)}")
+        known = ", ".join(HANDLERS).replace("_", "-")
+        raise CommandError(Outcome.UNKNOWN, f"the commands are {known}")

@@ -1,5 +1,8 @@
 """The commented configuration that `pidnn init` writes. It suits `pidnn plant heater`."""
 
+from pathlib import Path
+
+_BESIDE = 'state_dir = "state"              # beside this file'
 _TCP = """\
 host = "127.0.0.1"
 port = 5020                      # real devices mostly use 502
@@ -43,7 +46,7 @@ _WHOLE = """\
 # Try it with `pidnn check`, which never writes, and start it with `pidnn run`.
 # For a plant to try it on: pidnn plant heater --local-pid{plant_options}
 
-state_dir = "state"              # beside this file
+{state_dir}
 
 [opcua]                          # for dashboards, on this machine only
 port = 4840
@@ -79,10 +82,13 @@ start_mode = "manual"            # or "auto"; after that, a restart keeps the op
 """
 
 
-def example(protocol: str) -> str:
+def example(protocol: str, state_dir: Path | None = None) -> str:
+    state = f'state_dir = "{state_dir}"' if state_dir else _BESIDE
     link, points, options = _TCP + _MODBUS, _REGISTERS, ""
     if protocol == "opcua":
         link, points, options = _OPCUA, _NODES, " --protocol opcua"
     elif protocol != "modbus-tcp":
         link, options = _SERIAL + _MODBUS, f" --protocol {protocol} --serial PORT"
-    return _WHOLE.format(protocol=protocol, link=link, points=points, plant_options=options)
+    return _WHOLE.format(
+        protocol=protocol, link=link, points=points, plant_options=options, state_dir=state
+    )

@@ -168,7 +168,7 @@ class Group:
         for index, loop in self._outers:
             if loop.inner is not None and not tracking[index]:
                 loop.inner.sample["setpoint"] = loop.record["output"]
-        writable = self._drives & (readings["reachable"] | blind)
+        writable = self._drives & ((self._controls["away"] == 0) | blind)
         return np.where(writable, samples["output"], np.nan), waiting
 
     def _note_returns(self, ticks: int) -> None:
@@ -181,8 +181,12 @@ class Group:
         for index in np.flatnonzero(returned).tolist():
             # Position feedback is never quite the demand, and may be bad when the register is not.
             held, applied = self.port.readings[index][["held", "applied"]].tolist()
-            self.loops[index].take_over(held if math.isfinite(held) else applied)
-        away[:] = np.where(reachable, 0.0, away + ticks)
+            if doubt := self.loops[index].doubt_of(held):
+                self.port.problems[index] = doubt
+            else:
+                self.loops[index].take_over(held if math.isfinite(held) else applied)
+                away[index] = 0.0
+        away[~reachable] += ticks
 
     def _note_frozen(self) -> None:
         frozen = self.port.frozen

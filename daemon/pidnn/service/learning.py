@@ -35,7 +35,8 @@ class Learning:
         self._show()
 
     def _resume(self, supervisor: Supervisor) -> None:
-        if (saved := self._loop.memory.load(self._file)) is not None:
+        found, shelved = self._loop.memory.load(self._file)
+        if (saved := found or shelved) is not None:
             try:
                 supervisor.restore(saved)
             except PidnnError as error:

@@ -1,4 +1,4 @@
-"""The daemon's end of the private socket, for `pidnn status`, `set` and `autotune`."""
+"""The daemon's end of the private socket, for `pidnn status`, `set`, `reload` and `autotune`."""
 
 import asyncio
 import contextlib
@@ -68,6 +68,8 @@ def _user(writer: asyncio.StreamWriter) -> str:
 
 
 async def _reply(daemon: "Daemon", request: dict[str, Any], author: str) -> str:
+    if "reload" in request:  # a client that gives up must not leave it half done
+        return json.dumps(asdict(await asyncio.shield(daemon.spawn(daemon.reload()))))
     if "command" in request:
         loop = None if request["loop"] is None else str(request["loop"])
         command = Command(loop, str(request["command"]), request.get("value"), author)
@@ -84,6 +86,8 @@ async def _reply(daemon: "Daemon", request: dict[str, Any], author: str) -> str:
         if wanted is None or alarm.loop in (None, wanted)
     ]
     whole = asdict(daemon.health()) | {"ticking": daemon.ticking, "alarms": alarms}
+    if daemon.source is not None:
+        whole["configuration"] = {"path": str(daemon.source.path), "read": daemon.configured_at}
     return f'{json.dumps(whole)[:-1]}, "loops": {{{", ".join(parts)}}}}}'
 
 

@@ -24,6 +24,7 @@ from pidnn.service.saved import identity_of
 from pidnn.service.store import Store
 
 SAME_OUTPUT = 0.001  # of the span: a readback this near ours differs by rounding alone
+BELIEVABLE = 0.05  # of the span, by which an output may read outside its range
 SETTLED = 0.1  # of the pv span
 
 # What the tick needs of each loop, beside the controller's record and the sample.
@@ -66,7 +67,7 @@ class Loop:
         self.outer: Loop | None = None
         self.last_experiment: tuple[bool, str] | None = None  # its success, and its words
         self.gains: Gains | None = None  # the starting gains
-        self.autotuned = False
+        self.autotuned = self.operator_has_chosen = False
         self.frozen_pv = math.nan  # the value at which the pv was found to have stopped
         # The outputs between which an experiment that was cut off may have left the device.
         self.unfinished_experiment: tuple[float, float] | None = None
@@ -152,6 +153,20 @@ class Loop:
 
     def has_output(self, value: float) -> bool:
         return bool(abs(value - self.record["output"]) <= self._rounding)
+
+    def doubt_of(self, held: float) -> str:
+        """Why the first write must wait: with a wrong scale or address it would move the valve."""
+        low, high = self.settings.output_range
+        slack = BELIEVABLE * (high - low)
+        first = self.controls["away"] == math.inf and not self.operator_has_chosen
+        # A register that was never written holds 0, whatever its range.
+        believable = held == 0 or not (held < low - slack or held > high + slack)
+        if believable or self.wanted is Mode.SAFE or not (first and self.drives):
+            return ""
+        return (
+            f"output: it reads {held:.6g}, outside its range, so nothing is written. "
+            "Run `pidnn check`, or choose a mode to take it over all the same"
+        )
 
     def take_over(self, applied: float) -> None:
         """Go on from what the device has, after a time in which we could not drive it."""

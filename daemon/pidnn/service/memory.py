@@ -19,24 +19,50 @@ class Memory:
         self._loop, self._store = loop, store
         self.saved: dict[str, Any] | None = None
 
-    def load(self, name: str) -> Any:
-        """One of the loop's files, or None. One that cannot be used is an alarm."""
+    def load(self, name: str) -> tuple[Any, Any]:
+        """One of the loop's files, or else what an edit that is now undone had set aside.
+
+        A file that cannot be used is an alarm.
+        """
+        loop, content, problem = self._loop, None, None
         try:
-            return self._store.load(name, self._loop.identity)
+            content = self._store.load(name, loop.identity)
         except StateError as error:
-            self._loop.notice(AlarmKind.SAVED_STATE, str(error))
-            return None
+            problem = str(error)
+        shelved = None if content else self._store.take_back(name, loop.identity)
+        if problem and not shelved:
+            loop.notice(AlarmKind.SAVED_STATE, problem)
+        return content, shelved
 
     def recall(self, carried: dict[str, Any] | None) -> bool:
         """Go on from what a reload carries over, or else from the disk. True if it needs saving."""
         loop = self._loop
-        earlier_mode = self._store.peek(loop.name).get("mode")
-        self.saved = saved = carried or self.load(loop.name)
+        earlier = self._store.peek(loop.name, {})
+        # Nothing in this file depends on the period.
+        same_but_period = self._store.peek(loop.name, _without(loop.identity, "period"))
+        found, shelved = (None, None) if carried else self.load(loop.name)
+        self.saved = saved = carried or found or same_but_period
         if saved:
             self._resume(saved)
-        elif earlier_mode in ("safe", "manual"):  # no edit may put it in auto behind an operator
-            loop.wanted = Mode[earlier_mode.upper()]
-        return bool(carried or (saved and saved["configured"] != self._configured()))
+        else:
+            self._begin_anew(earlier, shelved)
+        return bool(shelved or (saved and (not found or saved["configured"] != self._configured())))
+
+    def _begin_anew(self, earlier: dict[str, Any] | None, shelved: dict[str, Any] | None) -> None:
+        """No edit may put the loop in auto behind an operator, or undo an operator's setpoint."""
+        loop, configured = self._loop, self._configured()
+        if shelved and shelved["gains"] and shelved["configured"]["gains"] == configured["gains"]:
+            loop.gains, loop.autotuned = Gains(*shelved["gains"]), shelved["autotuned"]
+        if not earlier:
+            return
+        setpoints = configured["setpoint"], earlier["configured"]["setpoint"], earlier["setpoint"]
+        jumps = None not in setpoints and setpoints[0] == setpoints[1] != setpoints[2]
+        if earlier["mode"] in ("safe", "manual"):
+            loop.wanted = Mode[earlier["mode"].upper()]
+        elif jumps and earlier["mode"] == "auto" and loop.drives:
+            loop.wanted = Mode.MANUAL
+            text = f"It is in manual, since the setpoint was {setpoints[2]:g} before this edit."
+            loop.journal.record(loop.name, "daemon", "mode", text, ok=False)
 
     def _configured(self) -> dict[str, Any]:
         config = self._loop.config
@@ -93,3 +119,7 @@ class Memory:
             or (loop.drives and unreadable and not loop.has_output(saved["output"]))
         ):
             self.save()
+
+
+def _without(identity: dict[str, Any], key: str) -> dict[str, Any]:
+    return {name: it for name, it in identity.items() if name != key}

@@ -72,8 +72,7 @@ def new_port(
     link = links.get(loops[0].link)
     if loops[0].slot is None or not isinstance(link, ModbusLink):
         return PointPort(links, loops, actuators, heartbeats)
-    from pidnn.links.bridge import BridgePort
+    from pidnn.links.bridge import BridgePort, SlotUser
 
-    slots = [loop.slot for loop in loops if loop.slot is not None]
-    authorities = [loop.authority for loop in loops]
-    return BridgePort(link, slots, authorities, loops[0].period, link.settings.bridge_address)
+    users = [SlotUser(it.slot or 0, it.authority, it.output_raises_pv) for it in loops]
+    return BridgePort(link, users, loops[0].period)

@@ -16,7 +16,7 @@ from pidnn.control.step import step_all
 from pidnn.interface.client import Gateway
 from pidnn.learner_process import LearnerProcess
 from pidnn.service.config import Config
-from pidnn.service.daemon import Daemon
+from pidnn.service.daemon import Daemon, Source
 from pidnn.service.fleet import FleetLearner
 from pidnn.service.store import Store
 
@@ -66,9 +66,10 @@ async def daemon_for(
             learner.shutdown(wait=False, cancel_futures=True)
 
 
-async def run(config: Config, read_again: Callable[[], Config], gateway: Gateway) -> None:
+async def run(config: Config, source: Source, gateway: Gateway) -> None:
     async with daemon_for(config, gateway, structlog.get_logger().info) as daemon:
+        daemon.source = source
         asyncio.get_running_loop().add_signal_handler(
-            signal.SIGHUP, lambda: daemon.spawn(daemon.reload(read_again))
+            signal.SIGHUP, lambda: daemon.spawn(daemon.reload())
         )
         await daemon.run()

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from pidnn.service import saved
 from pidnn.service.config import Config
 
 
@@ -13,9 +15,21 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
 
 
-def cautions(config: Config, name: str) -> Iterator[str]:
+def cautions(config: Config, name: str, state_dir: Path) -> Iterator[str]:
     """What a valid configuration leaves open, and an engineer should know."""
     loop = config.loops[name]
+    try:
+        saved.read(saved.path_of(state_dir, name), saved.identity_of(config, name))
+    except saved.ForeignStateError as error:
+        other = " and ".join(error.differences)
+        yield f"its learning and autotuned gains are for another {other}, and will be set aside"
+    except saved.StateError:
+        pass  # another user's, most likely
+    places: dict[tuple[object, ...], str] = {}
+    for key, it in loop.points():
+        first = places.setdefault((it.link, it.device_id, it.table, it.address, it.node), key)
+        if first == "pv" != key:
+            yield f'{key} is read from the same place as pv: is table = "input" missing?'
     if loop.authority != "control" or loop.slot is not None:
         return
     for link in sorted({str(point.link) for point in loop.output.channels}):

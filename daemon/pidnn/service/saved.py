@@ -21,6 +21,14 @@ class StateError(PidnnError):
     """A saved file cannot be used."""
 
 
+class ForeignStateError(StateError):
+    """It is sound, and belongs to a loop that was configured otherwise."""
+
+    def __init__(self, differences: list[str], identity: Mapping[str, Any]) -> None:
+        super().__init__(f"it is for another {' and '.join(differences)}")
+        self.differences, self.identity = differences, identity
+
+
 def identity_of(config: Config, name: str) -> dict[str, Any]:
     """What a loop's state belongs to. With any of it changed, the state is of another loop."""
     loop = config.loops[name]
@@ -52,7 +60,7 @@ def read(path: Path, identity: Mapping[str, Any]) -> Any:
             raise StateError("it is corrupt")
         wanted = json.loads(json.dumps(identity))
         if other := [key for key in wanted if saved["identity"][key] != wanted[key]]:
-            raise StateError(f"it is for another {' and '.join(other)}")
+            raise ForeignStateError(other, saved["identity"])
         return saved["content"]
     except (FileNotFoundError, NotADirectoryError):
         return None

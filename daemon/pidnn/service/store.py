@@ -6,16 +6,19 @@ Writing happens in a thread of its own, so a slow or full disk never holds up a 
 import asyncio
 import contextlib
 import fcntl
+import json
 import os
 import threading
 import time
+import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from pidnn.errors import PidnnError
+from pidnn.interface.local import LOCK_NAME
 from pidnn.service import saved
-from pidnn.service.saved import StateError
+from pidnn.service.saved import ForeignStateError, StateError
 
 RETRY_AFTER = 2.0  # s
 
@@ -31,7 +34,7 @@ class Store:
         self._closed = False
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+            self._lock = os.open(folder / LOCK_NAME, os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             raise PidnnError(f"cannot use {folder} as state_dir: {error.strerror}") from None
         try:
@@ -50,14 +53,34 @@ class Store:
                 return self._waiting[name][1]
         try:
             return saved.read(self._path(name), identity)
+        except ForeignStateError as error:
+            aside = self._shelf(name, error.identity)
+            with contextlib.suppress(OSError):
+                self._path(name).rename(aside)
+            error.args = (f"{error}, and is kept as {aside} for when that edit is undone",)
+            raise
         except StateError as error:
             raise self.set_aside(name, str(error)) from None
 
-    def peek(self, name: str) -> Any:
-        """What is in a sound file, whichever loop it was for; otherwise nothing."""
+    def take_back(self, name: str, identity: Mapping[str, Any]) -> Any:
+        """What an edit set aside, now that the loop is again as it was; or None."""
+        shelf = self._shelf(name, identity)
+        with contextlib.suppress(StateError, OSError):
+            if (content := saved.read(shelf, identity)) is not None:
+                shelf.replace(self._path(name))
+                self.save(name, identity, content)  # in place of any that is still waiting
+                return content
+        return None
+
+    def _shelf(self, name: str, identity: Mapping[str, Any]) -> Path:
+        digest = zlib.crc32(json.dumps(identity).encode())
+        return self._path(name).with_suffix(f".json.{digest:08x}.kept")
+
+    def peek(self, name: str, identity: Mapping[str, Any]) -> Any:
+        """What is in a sound file that has this much of an identity, or None."""
         with contextlib.suppress(StateError):
-            return saved.read(self._path(name), {}) or {}
-        return {}
+            return saved.read(self._path(name), identity)
+        return None
 
     def set_aside(self, name: str, reason: str) -> StateError:
         path = self._path(name)

@@ -38,6 +38,13 @@ async def try_devices(config: Config) -> dict[str, Findings]:
     return trial.findings
 
 
+def _with_range(loop: LoopConfig, key: str, point: Point) -> Point:
+    """A setpoint is believable where the pv would be."""
+    if key != "setpoint":
+        return point
+    return Signal.model_construct(**vars(point), range=loop.pv.range, unit=loop.pv.unit)
+
+
 class _Trial:
     def __init__(self, config: Config, links: Mapping[str, Link]) -> None:
         self._config, self._links = config, links
@@ -47,7 +54,7 @@ class _Trial:
     async def try_group(self, names: Sequence[str]) -> None:
         loops = [self._config.loops[name] for name in names]
         named = [
-            (name, key, point)
+            (name, key, _with_range(loop, key, point))
             for name, loop in zip(names, loops, strict=True)
             for key, point in loop.points()
         ]

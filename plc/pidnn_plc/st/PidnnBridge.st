@@ -48,6 +48,7 @@ VAR CONSTANT
     FLAG_GAINS_REFUSED : UINT := 8;
     FLAG_OWN_SETPOINT : UINT := 16;
 
+    FLAG_OUTPUT_LOWERS_PV : UINT := 32;
     REQUEST_GAINS : UDINT := 1;
     REQUEST_AUTO : UDINT := 2;
     REQUEST_MANUAL : UDINT := 3;
@@ -259,5 +260,6 @@ status.flags := FLAG_BAD_PV * BOOL_TO_UINT(NOT pv_good)
     + FLAG_INTRUDER * BOOL_TO_UINT(watchdog.intruder)
     + FLAG_MALFORMED * BOOL_TO_UINT(watchdog.malformed)
     + FLAG_GAINS_REFUSED * BOOL_TO_UINT(gains_refused)
-    + FLAG_OWN_SETPOINT * BOOL_TO_UINT(settings.own_setpoint);
+    + FLAG_OWN_SETPOINT * BOOL_TO_UINT(settings.own_setpoint)
+    + FLAG_OUTPUT_LOWERS_PV * BOOL_TO_UINT(NOT settings.output_raises_pv);
 END_FUNCTION_BLOCK

@@ -104,7 +104,8 @@ def reading(state_dir: Path) -> Iterator[sqlite3.Connection]:
     except (FileNotFoundError, PermissionError) as error:
         if error.filename != str(path):
             raise
+        if isinstance(error, PermissionError):
+            raise PidnnError(f"only the daemon's own user may read {path}") from None
         raise PidnnError(
-            f"cannot read {path}: {error.strerror}. Name the daemon with --config or --state-dir, "
-            "and run this as its user"
+            f"there is no history in {state_dir}: name the daemon with --config or --state-dir"
         ) from None

@@ -1,4 +1,4 @@
-"""`pidnn demo`: a simulated PLC, the daemon and its dashboards, together."""
+"""The command, which imports the rest only when it runs."""
 
 import json
 import tempfile
@@ -31,7 +31,7 @@ def demo(
 
         import asyncio
 
-        from pidnn.cli.demo_stage import perform
+        from pidnn.cli.demo.stage import perform
 
         model = plant_named(plant)
         outcome = asyncio.run(perform(model, Path(folder), duration, web_port, opcua_port))

@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from pidnn.cli.demo_script import TWIN, Script
+from pidnn.cli.demo.script import TWIN, Script
 from pidnn.interface.messages import Alarm, Event
 from pidnn.interface.parameters import LEARNING_STATES
 from pidnn.service.daemon import Daemon

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from pidnn.cli.daemon import gateway
-from pidnn.cli.demo_script import TWIN, Script
-from pidnn.cli.demo_view import View
+from pidnn.cli.demo.script import TWIN, Script
+from pidnn.cli.demo.view import View
 from pidnn.errors import PidnnError
 from pidnn.gateway.access.users import Password, User, editing_users, random_password
 from pidnn.interface.log import start_log

@@ -1,0 +1,1 @@
+"""`pidnn demo`: a simulated PLC, the daemon and its dashboards, together."""
