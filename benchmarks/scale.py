@@ -1,16 +1,20 @@
 """Many fast loops over Modbus TCP: the daemon beside a plain asyncio script.
 
-The daemon runs with its learner, its historian and two dashboards. The script is
+The daemon runs with its learner, its historian and two dashboards. Each loop starts with all the
+history that a loop can keep, as after months of service, unless --untrained is given. The script is
 what one would write by hand with pymodbus and simple-pid: a task for each loop, on one connection.
 """
 
 import argparse
 import asyncio
 import contextlib
+import json
 import logging
 import random
+import statistics
 import tempfile
 import time
+from dataclasses import asdict
 from pathlib import Path
 
 import aiohttp
@@ -29,8 +33,14 @@ from benchmarks.rig import (
     seconds_for,
     tcp_link,
 )
+from pidnn import AdaptivePID
+from pidnn.learn.episodes import MAX_EPISODES
+from pidnn.service import saved
+from pidnn.service.config_file import load
+from pidnn_sim.plants import PLANTS, RunningPlant
 
 PLANT = "heat-exchanger"
+SETPOINTS = 35, 68
 WATCHED = 20  # loops on the dashboard
 MOVE_EVERY = 30.0  # s, for each loop
 
@@ -55,6 +65,23 @@ async def plain_script(port, loops, seconds):
         "ticks missed, %": 100 * sum(missed) / len(missed),
         "control, % of a core": 100 * (time.process_time() - cpu) / seconds,
     }
+
+
+def train_all(config):
+    """One loop learns in virtual time until its history is full, and all are given its state."""
+    first = next(iter(config.loops))
+    pid = AdaptivePID(**asdict(config.settings_of(first)), learning="inline")
+    plant, chance = RunningPlant(PLANTS[PLANT]), random.Random(0)
+    for _ in range(2 * MAX_EPISODES):
+        setpoint = chance.uniform(*SETPOINTS)
+        for _ in range(400):
+            plant.step(pid.step(setpoint, plant.pv))
+    learned = pid.supervisor.snapshot() | {"promotions": 0}
+    assert len(learned["episodes"]) == MAX_EPISODES
+    config.state_dir.mkdir()
+    for name in config.loops:
+        path = saved.path_of(config.state_dir, f"{name}.learning")
+        saved.write(path, saved.identity_of(config, name), learned)
 
 
 class Dashboard:
@@ -83,21 +110,30 @@ class Dashboard:
             await asyncio.sleep(1)
 
 
-async def the_daemon(folder, port, loops, seconds):
+async def the_daemon(folder, port, loops, seconds, trained):
     async def move_setpoints():
         chance = random.Random(1)
         while True:
             for name in loops:
-                await daemon.set(name, "setpoint", chance.uniform(35, 68))
+                await daemon.set(name, "setpoint", chance.uniform(*SETPOINTS))
                 await asyncio.sleep(MOVE_EVERY / len(loops))
+
+    def retrainings(daemon):
+        events = map(json.loads, daemon.log.splitlines())
+        return sum(
+            it.get("learner") in ("promoted", "kept", "rejected", "waiting") for it in events
+        )
 
     def total(status, field):
         return sum(loop[field] for loop in status["loops"].values())
 
     async with DaemonProcess(folder, {"plc": tcp_link(port)}, loops) as daemon:
+        if trained:
+            train_all(load(daemon.path))
         await daemon.start()  # which compiles, if that is still to do
         await daemon.end()
-        check, began = seconds_for("check", daemon.path), time.monotonic()
+        check = statistics.median(seconds_for("check", daemon.path) for _ in range(5))
+        began = time.monotonic()
         await daemon.start()
         start, dashboard = time.monotonic() - began, Dashboard()
         async with running(dashboard.watch(daemon.opcua_port, list(loops)[-WATCHED:])):
@@ -106,7 +142,7 @@ async def the_daemon(folder, port, loops, seconds):
                 running(move_setpoints()),
                 running(dashboard.poll(daemon.sections["web"]["port"])),
             ):
-                first = await daemon.status()
+                first, before = await daemon.status(), retrainings(daemon)
                 control = psutil.Process(daemon.process.pid)
                 gateway = psutil.Process(first["pids"]["gateway"])
                 control.cpu_percent(), gateway.cpu_percent()
@@ -121,7 +157,7 @@ async def the_daemon(folder, port, loops, seconds):
         "control, % of a core": cpu,
         "gateway, % of a core": gateway_cpu,
         "memory of all processes, MB": memory / 2**20,
-        "promotions": total(last, "promotions"),
+        "retrainings a minute": 60 * (retrainings(daemon) - before) / seconds,
         "start to the second tick, s": start,
         "pidnn check, s": check,
         "pidnn status, s": status,
@@ -133,13 +169,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--loops", type=int, default=500)
     parser.add_argument("--period", type=float, default=0.05)
-    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--seconds", type=float, default=100)
+    parser.add_argument("--untrained", action="store_true")
     options = parser.parse_args()
     plc = new_plc(PLANT, options.loops, speed=1 / options.period)
     loops = {f"loop{copy}": loop_on(plc, copy, learning=True) for copy in range(options.loops)}
     arguments = "--copies", options.loops, "--speed", 1 / options.period
     with plant_process(PLANT, *arguments) as port, tempfile.TemporaryDirectory() as folder:
-        ours = asyncio.run(the_daemon(Path(folder), port, loops, options.seconds))
+        ours = asyncio.run(
+            the_daemon(Path(folder), port, loops, options.seconds, not options.untrained)
+        )
         plain = asyncio.run(plain_script(port, loops, min(options.seconds, 10)))
     print(
         f"{f'{options.loops} loops at {1000 * options.period:g} ms':30}{'pidnn':>10}{'script':>10}"

@@ -13,7 +13,7 @@ from pidnn.errors import PidnnError, UsageError
 from pidnn.interface.local import (
     DEFAULT_CONFIGURATION,
     SYSTEM_STATE_DIR,
-    find_state_dir,
+    folder_in_use,
     is_the_systems,
     needs_posix,
 )
@@ -68,7 +68,7 @@ def check(
 
         check_prerequisites(config)
         findings = asyncio.run(try_devices(config))
-    folder = find_state_dir(path, state_dir)
+    folder = state_dir or folder_in_use(config.state_dir, path)
     for name, found in findings.items():
         print(f"{name} ({summary(config, name)})")
         warnings = [f"warning: {it}" for it in (*found.warnings, *cautions(config, name, folder))]

@@ -1,5 +1,6 @@
 """The `pidnn` command."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -54,6 +55,7 @@ def _options(
 
 
 def main() -> None:
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # or each start searches every package
     try:
         app()
     except PidnnError as error:

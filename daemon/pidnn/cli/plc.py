@@ -9,7 +9,7 @@ import typer
 
 from pidnn.cli.options import StateDirOption
 from pidnn.errors import PidnnError, UsageError
-from pidnn.interface.local import find_state_dir
+from pidnn.interface.local import folder_in_use
 from pidnn_plc.registers import MAX_SLOTS, SLOT_SIZE
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def _learned_loop(path: Path, name: str | None, state_dir: Path | None) -> "Lear
     if name is None or name not in config.loops:
         raise UsageError(f"give --loop one of the loops in {path}: {', '.join(config.loops)}")
     identity, settings = saved.identity_of(config, name), config.settings_of(name)
-    folder = find_state_dir(path, state_dir)
+    folder = state_dir or folder_in_use(config.state_dir, path)
 
     def read(file: str) -> Any:
         path = saved.path_of(folder, file)

@@ -72,7 +72,11 @@ def find_state_dir(configuration: Path | None, state_dir: Path | None) -> Path:
     if configuration is not None:
         named = read_configuration(configuration).get("state_dir", DEFAULT_STATE_DIR)
         folder = configuration.parent / os.path.expanduser(str(named))  # noqa: PTH111
-    # The systemd unit and the image put the state there, whatever their file says.
+    return folder_in_use(folder, configuration)
+
+
+def folder_in_use(folder: Path, configuration: Path | None) -> Path:
+    """The systemd unit and the image put the state in the system's, whatever their file says."""
     as_a_service = configuration is None or is_the_systems(configuration)
     never_used = not os.path.lexists(folder / LOCK_NAME)
     if as_a_service and never_used and SYSTEM_STATE_DIR.exists():

@@ -217,6 +217,9 @@ class Wiring(Section):
         return placed
 
 
+_NESTED = Section, tuple
+
+
 def _no_such_link(name: str, links: Mapping[str, LinkSettings]) -> str:
     return f"there is no [links.{name}]; there is {', '.join(links) or 'none at all'}"
 
@@ -226,7 +229,7 @@ def _points(value: Any, key: str) -> Iterator[tuple[str, Point]]:
         yield key, value
     elif isinstance(value, Section):
         for name, part in value.__dict__.items():
-            if isinstance(part, Section | tuple):
+            if part and isinstance(part, _NESTED):
                 yield from _points(part, f"{key}.{name}".lstrip("."))
     elif isinstance(value, tuple):
         for index, part in enumerate(value):
@@ -246,7 +249,7 @@ def _placed(value: Any, key: str, link: str, links: Mapping[str, LinkSettings]) 
         parts = {
             name: _placed(part, f"{key}.{name}", link, links)
             for name, part in value.__dict__.items()
-            if isinstance(part, Section | tuple)
+            if part and isinstance(part, _NESTED)
         }
         return value.model_copy(update=parts)
     if isinstance(value, tuple):

@@ -44,11 +44,12 @@ def cautions(config: Config, name: str, state_dir: Path) -> Iterator[str]:
 
 
 def summary(config: Config, name: str) -> str:
-    loop, settings = config.loops[name], config.settings_of(name)
+    loop = config.loops[name]
     if loop.authority != "control":
         return {"observe": "observe: writes nothing", "tune": "tune: writes gains only"}[
             loop.authority
         ]
+    settings = config.settings_of(name)
     safe = settings.limits[0] if settings.safe_output is None else settings.safe_output
     on_stop = {
         "hold": "the output stays",

@@ -53,10 +53,10 @@ def read(path: Path, identity: Mapping[str, Any]) -> Any:
     """The content, or None if nothing was saved. Raises StateError. It needs no lock."""
     try:
         with path.open("rb") as file:
-            saved = json.loads(file.read(LARGEST_FILE))
+            saved = json.loads(text := file.read(LARGEST_FILE))
         if saved["version"] > VERSION:
             raise StateError("it is from a later release")
-        if saved["checksum"] != zlib.crc32(json.dumps(saved["content"]).encode()):
+        if saved["checksum"] != zlib.crc32(text.partition(b', "content": ')[2].rstrip()[:-1]):
             raise StateError("it is corrupt")
         wanted = json.loads(json.dumps(identity))
         if other := [key for key in wanted if saved["identity"][key] != wanted[key]]:

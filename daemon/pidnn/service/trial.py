@@ -16,7 +16,7 @@ from pidnn.service import ports
 from pidnn.service.config import Config, LoopConfig
 from pidnn.service.review import Findings
 
-READINGS, READING_INTERVAL = 2, 0.02  # s
+READING_INTERVAL = 0.02  # s between the two readings of each point
 MOST_DIAGNOSED = 20  # points; each costs several requests
 BUSY_LINK = 0.8  # of a period
 
@@ -59,11 +59,15 @@ class _Trial:
             for key, point in loop.points()
         ]
         points = PointSet(self._links, [point for _, _, point in named])
-        readings: list[list[float]] = []
-        for _ in range(READINGS):
-            await asyncio.sleep(READING_INTERVAL if readings else 0)
-            await points.read()
-            readings.append(points.values.tolist())
+        await points.read()
+        readings, again = [points.values.tolist()], time.monotonic() + READING_INTERVAL
+        port = ports.new_port(self._links, loops, [actuator_of(loop) for loop in loops])
+        began = time.monotonic()
+        await port.read(began)
+        took = time.monotonic() - began + await self._time_to_write(loops)
+        await asyncio.sleep(again - time.monotonic())
+        await points.read()
+        readings.append(points.values.tolist())
         for place, (name, key, point) in enumerate(named):
             seen = [reading[place] for reading in readings]
             if place in points.unanswered:
@@ -71,10 +75,6 @@ class _Trial:
             else:
                 await self._judge(self.findings[name], key, point, seen, points.problems.get(place))
 
-        port = ports.new_port(self._links, loops, [actuator_of(loop) for loop in loops])
-        began = time.monotonic()
-        await port.read(began)
-        took = time.monotonic() - began + await self._time_to_write(loops)
         for row, (name, loop) in enumerate(zip(names, loops, strict=True)):
             findings, reading = self.findings[name], port.readings[row]
             if loop.slot is not None and reading["reachable"]:
