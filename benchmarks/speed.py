@@ -12,6 +12,7 @@ from pidnn import AdaptivePID
 from pidnn.control.loop import new_loops
 from pidnn.control.step import step_all
 from pidnn.learn import supervisor
+from pidnn.learn.episodes import MAX_EPISODES
 from pidnn.simulation import settings_for, simulate
 from pidnn_sim.plants import PLANTS
 from pidnn_sim.story import plan_events
@@ -91,19 +92,21 @@ def simulation_rates() -> dict[str, float]:
 
 
 def retraining_times() -> list[float]:
+    """With a full history, which costs the most."""
     times, learn = [], supervisor.learn
 
     def timed(request):
         began = time.process_time()
         verdict = learn(request)
-        times.append(time.process_time() - began)
+        if len(request.knowledge.episodes) == MAX_EPISODES:
+            times.append(time.process_time() - began)
         return verdict
 
     supervisor.learn = timed
     for plant in PLANTS.values():
-        simulate(plant, settings_for(plant), plan_events(plant, 50, seed=3, drift=True))
+        simulate(plant, settings_for(plant), plan_events(plant, 70, seed=3, drift=True))
     supervisor.learn = learn
-    return times[2:]  # the first two load the kernels
+    return times
 
 
 def main() -> None:

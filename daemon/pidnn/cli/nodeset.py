@@ -30,4 +30,4 @@ def nodeset(
     loaded = load(config) if config else None
     loops = [info_of(loaded, name, row) for row, name in enumerate(loaded.loops)] if loaded else []
     with destination(output) as file:
-        file.write(asyncio.run(nodeset_xml(loops)))
+        file.writelines(asyncio.run(nodeset_xml(loops)))

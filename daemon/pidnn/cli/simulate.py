@@ -66,12 +66,15 @@ def simulate(
     )
     story = plan_events(plant, events, seed, drift)
     with Console(stderr=True).status("Simulating. The first run after installing also compiles."):
-        twin = simulation.simulate(plant, settings, story, learning=False, seed=seed)
+        simulation.simulate(plant, settings, story[:1], learning=False)  # loads the kernels
         began = time.perf_counter()
         run = simulation.simulate(
             plant, settings, story, learning=learning is not Learning.OFF, seed=seed
         )
         seconds = time.perf_counter() - began
+        twin = run
+        if learning is not Learning.OFF:
+            twin = simulation.simulate(plant, settings, story, learning=False, seed=seed)
         if picture:
             _plot(picture, plant, run, twin)
     scored = events // 3

@@ -1,6 +1,7 @@
 """The information model as NodeSet2 XML."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Hashable, Iterable, Iterator
 from xml.etree import ElementTree
 
 from asyncua.common.xmlexporter import XmlExporter
@@ -19,20 +20,35 @@ STANDARD = {
 }
 
 
-async def nodeset_xml(loops: Iterable[LoopInfo]) -> str:
+LAST_LINE = "</UANodeSet>"
+
+
+async def nodeset_xml(loops: Iterable[LoopInfo]) -> Iterator[str]:
+    """The document, in pieces."""
     server, live = await bare_server(), Live()
     live.hear(Description(tuple(loops)))
     nodes = Nodes(server.iserver.aspace, live)
     exporter = XmlExporter(server, export_values=True)
     await exporter.build_etree([server.get_node(root.id) for root in nodes.roots()])  # type: ignore[no-untyped-call]
-    for root in nodes.roots():
-        for path, part in root.part.walk():
-            if path:
-                # Units, ranges and arguments belong to the model. What is live does not.
-                exporter._export_values = not (part.parameter or part.live)
-                await exporter.node_to_etree(server.get_node(ours(root.root + path)))  # type: ignore[no-untyped-call]
     document = exporter.etree.getroot()
     assert document is not None
+
+    # The library takes a tenth of a second for a loop, and most of its nodes are as in every other.
+    templates: dict[Hashable, list[str]] = {}
+    pieces: list[tuple[str, list[str]]] = []
+    for root in nodes.roots():
+        own = f"ns=1;s={root.root}"
+        for path, part in list(root.part.walk())[1:]:
+            # Units, ranges and arguments belong to the model. What is live does not.
+            exporter._export_values = fixed = not (part.parameter or part.live)
+            value = repr(part.value(live, root.loop).Value) if fixed and part.value else ""
+            key = root.loop.period if root.loop else root.root, path, value
+            if key not in templates:
+                await exporter.node_to_etree(server.get_node(ours(root.root + path)))  # type: ignore[no-untyped-call]
+                templates[key] = _text_of(document[-1]).split(own)
+                del document[-1]
+            pieces.append((own, templates[key]))
+
     document[:] = [it for it in document if it.tag != "Aliases"]
     exporter._add_alias_els()  # type: ignore[no-untyped-call]
     models = ElementTree.Element("Models")
@@ -40,8 +56,14 @@ async def nodeset_xml(loops: Iterable[LoopInfo]) -> str:
     ElementTree.SubElement(model, "RequiredModel", STANDARD)
     document.insert(1, models)
     ElementTree.indent(document)
-    return (
-        '<?xml version="1.0" encoding="utf-8"?>\n'
-        + ElementTree.tostring(document, "unicode")
-        + "\n"
+    head = ElementTree.tostring(document, "unicode").removesuffix(LAST_LINE)
+    return itertools.chain(
+        ['<?xml version="1.0" encoding="utf-8"?>\n', head],
+        (root.join(template) for root, template in pieces),
+        [LAST_LINE + "\n"],
     )
+
+
+def _text_of(node: ElementTree.Element) -> str:
+    ElementTree.indent(node, level=1)
+    return f"  {ElementTree.tostring(node, 'unicode')}\n"
