@@ -7,7 +7,8 @@ from scipy.signal import lfilter
 
 from pidnn.errors import PidnnError, UsageError
 from pidnn.identify.automatic import MODELS, identify
-from pidnn.identify.dataset import Budget, Dataset
+from pidnn.identify.budget import Budget
+from pidnn.identify.dataset import Dataset
 from pidnn.identify.excitation import held_noise
 from pidnn.identify.families import Choices
 from pidnn.identify.growth import MOVES, Parent

@@ -6,7 +6,7 @@ from scipy.signal import lfilter
 
 from pidnn.errors import UsageError
 from pidnn.identify.automatic import identify
-from pidnn.identify.dataset import Budget
+from pidnn.identify.budget import Budget
 from pidnn.logs.model_file import load_model, save_model
 
 U = np.repeat(np.random.default_rng(0).uniform(20, 60, 100), 4)

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from pidnn.nn.graph import ONE, Curve, Draft
+from pidnn.nn.draft import Draft
+from pidnn.nn.graph import ONE, Curve
 from pidnn.nn.mlp import forward_rows
 
 

@@ -74,7 +74,7 @@ def identify(
     from threadpoolctl import threadpool_limits
 
     from pidnn.identify import automatic
-    from pidnn.identify.dataset import Budget
+    from pidnn.identify.budget import Budget
     from pidnn.logs import model_file, saving, trial
     from pidnn.logs.reader import read_log
     from pidnn.report import terminal

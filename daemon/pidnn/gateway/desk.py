@@ -28,10 +28,8 @@ class Desk:
         return next(extras, role_needed(name))
 
     def check(self, visitor: Visitor, loop: str | None, name: str) -> None:
-        needed, role = (
-            self._role_needed(loop, name) or Role.OPERATOR,
-            self._doorman.role_of(visitor),
-        )
+        needed = self._role_needed(loop, name) or Role.OPERATOR
+        role = self._doorman.role_of(visitor)
         if role is None or role < needed:
             reason = f"it takes the {needed.name.lower()} role"
             self._doorman.note_refusal(visitor, loop, name[:80], reason)

@@ -139,11 +139,8 @@ class FamilyFit:
                 data, lags, np.random.default_rng(variant), rows, knots=knots, nodes=nodes
             )
         if self.family in POLYNOMIALS:
-            degree, most, case = (
-                2 + variant % 2,
-                (16, 8, 30)[variant // 2],
-                POLYNOMIALS[self.family],
-            )
+            degree, most = 2 + variant % 2, (16, 8, 30)[variant // 2]
+            case = POLYNOMIALS[self.family]
             terms = len(polynomial.candidate_terms(lags, outputs, degree, case))
             self._afford(outputs * (1 + 3 * bool(lags.nc)) * len(data) * terms * 2e-8)
             return polynomial.fit_polynomial(

@@ -13,7 +13,8 @@ import numpy as np
 from pidnn.identify.dataset import trusted_range
 from pidnn.identify.linear import LOOSE
 from pidnn.identify.shooting import Fit, Shooter
-from pidnn.nn.graph import ONE, Curve, Draft
+from pidnn.nn.draft import Draft
+from pidnn.nn.graph import ONE, Curve
 from pidnn.nn.jit import Floats
 
 MOST_PRODUCTS = 160
@@ -51,7 +52,7 @@ class Parent:
     def targets(self, draft: Draft, outputs: bool = True) -> list[tuple[int, float]]:
         """The nodes that a new term may add to, and the scale of its weight in each."""
         # A state that only delays another value is left to do that.
-        free = [any(edge[-1] for edge in draft.edges[node]) for node in draft.next_states]
+        free = [any(edge.scale for edge in draft.edges[node]) for node in draft.next_states]
         targets = list(itertools.compress(zip(draft.next_states, self.reach, strict=True), free))
         return targets + [(core, 0.3) for core in draft.cores if outputs or not targets]
 
@@ -202,7 +203,8 @@ def input_curve(parent: Parent) -> list[Fit]:
         if len(np.unique(values[:500])) > 2 or len(np.unique(values)) > 2:
             bent = draft.node()
             for edge in edges:
-                edge[:2] = [bent if source == slot else source for source in edge[:2]]
+                edge.first = bent if edge.first == slot else edge.first
+                edge.second = bent if edge.second == slot else edge.second
             draft.join(slot, bent)
             _bend(draft, slot, values, 3, curve, bent)
     return [parent.child(draft)]

@@ -8,7 +8,8 @@ import numpy as np
 from pidnn.errors import UsageError
 from pidnn.identify.dataset import Dataset, Mask
 from pidnn.identify.shooting import Fit
-from pidnn.nn.graph import Draft, Graph
+from pidnn.nn.draft import Draft
+from pidnn.nn.graph import Graph
 from pidnn.nn.jit import Floats
 
 

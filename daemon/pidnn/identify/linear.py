@@ -8,7 +8,8 @@ from scipy.signal import lfilter
 
 from pidnn.identify.dataset import Dataset, Mask, ridge
 from pidnn.identify.lagged import LaggedModel, Lags
-from pidnn.nn.graph import ONE, Draft, Graph
+from pidnn.nn.draft import Draft
+from pidnn.nn.graph import ONE, Graph
 from pidnn.nn.jit import Floats
 
 LOOSE = 10.0  # the scale of a linear weight: decay should steady it and no more
@@ -166,10 +167,8 @@ def random_state_space(
         a[i, i] = 1 - rate
         (a[i, i - 1 : i] if i else b[0])[:] = rate
     if rng.random() < 0.7:
-        angle, size = (
-            min(2.5, pace * np.exp(rng.uniform(-0.5, 1.2))),
-            1 - pace * rng.uniform(0.05, 0.5),
-        )
+        angle = min(2.5, pace * np.exp(rng.uniform(-0.5, 1.2)))
+        size = 1 - pace * rng.uniform(0.05, 0.5)
         a[-2:, -2:] = size * np.array(
             [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
         )

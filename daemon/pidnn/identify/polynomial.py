@@ -10,7 +10,8 @@ import numpy as np
 from pidnn.errors import UsageError
 from pidnn.identify.dataset import Dataset, Mask, ridge, trusted_range
 from pidnn.identify.lagged import LaggedModel, Lags
-from pidnn.nn.graph import ONE, Curve, Draft, Graph
+from pidnn.nn.draft import Draft
+from pidnn.nn.graph import ONE, Curve, Graph
 from pidnn.nn.jit import Floats
 
 Term: TypeAlias = tuple[int, ...]  # the regressors that are multiplied; () is the constant

@@ -10,7 +10,7 @@ from pidnn.identify.dataset import Dataset, Mask
 from pidnn.identify.neural import Neural, Predictor
 from pidnn.identify.shooting import Fit, Shooter
 from pidnn.identify.training import train_levenberg
-from pidnn.nn.graph import Draft
+from pidnn.nn.draft import Draft
 from pidnn.nn.surgeon import remove_weights
 
 RESTRAINTS = (1e-10, 1e-4, 1e-3, 1e-2)

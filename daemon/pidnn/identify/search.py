@@ -117,10 +117,8 @@ class Search:
             name, children = parent.name, [self._retrained(move, parent.fit)]
         else:
             grown = replace(parent.fit, decay=1.0) if parent.linear else parent.fit
-            name, children = (
-                f"{parent.name} + {move}",
-                MOVES[move](Parent(grown, self.shooter, self.rng)),
-            )
+            name = f"{parent.name} + {move}"
+            children = MOVES[move](Parent(grown, self.shooter, self.rng))
             if parent.fit.graph.passive:
                 children = [self.shooter.train(c, self.rows, 6, pieces=PIECES) for c in children]
         most = min(MOST_WEIGHTS, self.rows.sum() * self.data.y.shape[1] // 3)

@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pidnn.identify.dataset import Budget, Dataset, Mask
+from pidnn.identify.budget import Budget
+from pidnn.identify.dataset import Dataset, Mask
 from pidnn.nn.graph import Graph
 from pidnn.nn.jit import Floats
 from pidnn.nn.levenberg import levenberg_marquardt

@@ -149,11 +149,8 @@ def _row_by_row(
     epochs: int,
     change: Callable[[Floats, Floats, Floats], Floats],
 ) -> Neural:
-    predictor, weights, live = (
-        Predictor(model, data, rows),
-        model.weights.copy(),
-        model.weights != 0,
-    )
+    predictor = Predictor(model, data, rows)
+    weights, live = model.weights.copy(), model.weights != 0
     for _ in range(epochs):
         for first, last in predictor.spans:
             for k in range(first, last):

@@ -24,7 +24,8 @@ from pidnn.identify.disturbance import Disturbance
 from pidnn.identify.member import Member
 from pidnn.identify.model import Model
 from pidnn.logs.saving import write_text
-from pidnn.nn.graph import Curve, Draft
+from pidnn.nn.draft import Draft
+from pidnn.nn.graph import Curve
 
 FORMAT = "pidnn-model"
 VERSION = 1
