@@ -83,6 +83,8 @@ SAVED = {
     "month first": table(row="{d:%m/%d/%Y %I:%M:%S %p},{u},{y}"),
     "dotted date": table("Zeit;Valve;Level", "{d:%d.%m.%Y %H:%M:%S};{u};{y}"),
     "month by name": table(row="{d:%d-%b-%Y %H:%M:%S},{u},{y}"),
+    "month by name, between spaces": table(row="{d:%d %b %Y %H:%M:%S},{u},{y}"),
+    "month's full name first": table(row="{d:%B %d %Y %I:%M:%S %p},{u},{y}"),
     "date and time apart": table("id,date,time,Valve,Level", "{k},{d:%Y-%m-%d},{d:%X},{u},{y}"),
     "time of day alone": table(row="{d:%X},{u},{y}"),
     "milliseconds": table("Time (ms),Valve,Level", "{t}000,{u},{y}"),

@@ -89,7 +89,7 @@ def _texts(path: Path, content: bytes) -> list[tuple[str, Rows]]:
 
 def _decimal_commas(rows: Iterator[Row]) -> bool:
     """Whether these rows, split at spaces, are whole numbers and numbers like 1,5."""
-    last = list(itertools.islice(rows, 30))[-1]
+    last = re.sub(NAMED_DATE, "date", " ".join(list(itertools.islice(rows, 30))[-1])).split()
     return sum(re.fullmatch(r"-?\d+(,\d+)?", text) is not None for text in last) >= 2
 
 
