@@ -86,7 +86,17 @@ def test_tune_leaves_out_a_sensor_at_the_end_of_its_range():
 @pytest.mark.parametrize("decimals", [0, 1, 2, 4, 12])
 def test_a_smooth_or_coarse_pv_at_rest_is_not_taken_for_frozen(decimals):
     u = np.repeat([40.0, 50, 35, 45], 300)
-    assert not stuck_rows(ProcessModel(1.5, 30, 8).simulate(1, u - 40).round(decimals)).any()
+    assert not stuck_rows(ProcessModel(1.5, 30, 8).simulate(1, u - 40).round(decimals), u).any()
+
+
+def test_tune_takes_a_step_from_a_shut_valve():
+    u = np.repeat([0.0, 40], [100, 200])
+    flow = ProcessModel(2, 20, 4).simulate(1, u)
+    flow += (flow > 1e-6) * np.random.default_rng(0).normal(0, 0.2, 300)
+    rows = np.column_stack([np.arange(300), u, flow])
+    np.savetxt("log.csv", rows, "%.3f", ",", header="time,output,pv", comments="")
+    found = json.loads(run(tune, *TUNE, "--json", "--no-report").stdout)
+    assert (found["gain"], found["dead_time"]) == pytest.approx((2, 4), rel=0.05)
 
 
 def test_tune_refuses_a_log_with_a_gap_after_every_move():

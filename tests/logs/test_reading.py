@@ -101,6 +101,16 @@ SAVED = {
     "the start of a batch": table("batch,time,Valve,Level", "{d:%Y-%m-%d %H}:00:00,{t},{u},{y}"),
     "a run time beside the clock": table("time,Valve,run time,Level", "{t},{u},{k},{y}"),
     "a clock for each tag": table("Time,Valve,Time,Level", "{d},{u},{d},{y}"),
+    "a last change beside the clock": table(
+        "time,Valve,last change,Level", "{d},{u},{d:%Y-%m-%d %H}:00:00,{y}"
+    ),
+    "two time zones": table("Local,Valve,UTC,Level", "{d}+00:00,{u},{d}+01:00,{y}"),
+    "dotted date, month first": table("Date,Time,Valve,Level", "03.1{d.day}.24,{d:%X},{u},{y}"),
+    "a unit with a one": table("Time [1ms],Valve,Level", "{t}000,{u},{y}"),
+    "no unit in the brackets": table("Time (elapsed),Valve,Level"),
+    "another tag's quality": table("time,Valve,Level,Level2 quality", "{t},{u},{y},Bad"),
+    "a verdict on something else": table("time,Valve,Level,Product", "{t},{u},{y},Bad"),
+    "a status that is no verdict": table("time,Valve,Level,State", "{t},{u},{y},Baden"),
     "tags stacked": STACKED,
     "tags in turn": table("Tag,DateTime,Value,Quality", "Valve,{d},{u},Good\nLevel,{d},{y},Good"),
     "spreadsheet days": "Time,Valve,Level\n"
@@ -173,11 +183,12 @@ def test_a_bad_cell_is_counted_and_never_used_as_a_number(read, bad):
 
 
 @pytest.mark.parametrize(("good", "bad"), [("Good", "Bad"), ("192", "24"), ("GOOD", "Uncertain")])
-def test_a_value_of_bad_quality_is_not_used(read, good, bad):
-    content = table("time,Valve,Level,Level quality", "{t},{u},{y}," + good)
+@pytest.mark.parametrize("name", ["Level quality", "LevelQuality", "Level.Status", "Quality 2"])
+def test_a_value_of_bad_quality_is_not_used(read, good, bad, name):
+    content = table(f"time,Valve,Level,{name}", "{t},{u},{y}," + good)
     log = read(content.replace(f"{LEVEL[7]},{good}", f"0,{bad}"))
     assert_clean(log)
-    assert "'Level quality' rejects 1 row" in log.notes
+    assert f"{name!r} rejects 1 row" in log.notes
 
 
 def test_tags_with_times_of_their_own_are_brought_together(read):
@@ -185,6 +196,11 @@ def test_tags_with_times_of_their_own_are_brought_together(read):
     rows += [f"{stamp(k)},{VALVE[k]},," for k in range(ROWS - 3, ROWS)]
     valve, level = read("\n".join(["Valve time,Valve,Level time,Level", *rows])).record(1)
     assert (valve[3:, 0].tolist(), level[3:, 0].tolist()) == (VALVE, LEVEL)
+
+
+def test_a_long_outage_of_the_output_is_not_filled(read):
+    rows = [f"{k},{k % 7 if k < 40 else '#N/A'},{k}" for k in range(200)]
+    assert np.isnan(read("\n".join(["time,Valve,Level", *rows])).record(1)[0][40:]).all()
 
 
 def test_an_output_that_is_logged_when_it_changes_is_held_to_the_end(read):
@@ -197,10 +213,11 @@ def test_an_output_that_is_logged_when_it_changes_is_held_to_the_end(read):
     [
         (table(row="0:{k:02},{u},{y}"), "hours:minutes or minutes:seconds", "s", 1),
         (table("Time [m],Valve,Level"), "the unit 'm'", "min", 600),
+        (table("Time run 2 min,Valve,Level"), "the unit '2 min'", "min", 600),
         (table(row="0.33{k:03},{u},{y}"), "steps of 1e-05", "d", 0.864),
         (table(row="45356.{k:03},{u},{y}"), "a spreadsheet's days", "d", 86.4),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_clock_whose_unit_is_in_doubt_says_so(read, content, doubt, unit, period):
     assert doubt in read(content).doubt
@@ -284,6 +301,7 @@ def test_an_ambiguous_comma_is_asked_about(read):
         (table("time,Level,level"), ["LEVEL"], "could be column 2 and 3"),
         (table(), ["2", "valve"], "named twice"),
         (table().replace(".", ","), ["valve"], "3 names but the rows have 5"),
+        (table("t,Level,Status", "{t},{y},Bad"), ["level"], "'Status' calls every value of"),
         (STACKED, ["valve", "flow"], "'flow' is not one of the tags 'Level', 'Valve'"),
         ("", ["a"], "no table"),
         ("time,Valve,Level\n", ["a"], "no table"),
@@ -291,7 +309,7 @@ def test_an_ambiguous_comma_is_asked_about(read):
         (b"\xd0\xcf\x11\xe0 old", ["a"], r"save it as \.xlsx"),
         (np.random.default_rng(0).bytes(5000), ["a"], "not text|no table"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_cannot_be_read_is_refused_with_its_cause(read, content, columns, message):
     with pytest.raises(UsageError, match=message):

@@ -71,7 +71,7 @@ def tune(
     if log.doubt:
         raise UsageError(log.doubt)
     signals, notes = np.hstack(log.record(1)), list(log.notes)
-    if (stuck := stuck_rows(signals[:, 1])).any():
+    if (stuck := stuck_rows(signals[:, 1], signals[:, 0])).any():
         signals[stuck, 1] = np.nan
         notes.append(f"{log.names[1]!r} is frozen or clipped in {stuck.sum():,} rows, left out")
     typer.echo(f"Log     {'; '.join(notes)}", err=as_json)

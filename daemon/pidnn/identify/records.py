@@ -49,12 +49,14 @@ def despiked(values: Floats) -> Floats:
     return np.where(np.abs(values - median) > max(6 * usual, 0.05 * np.ptp(median)), median, values)
 
 
-def stuck_rows(values: Floats) -> NDArray[np.bool_]:
+def stuck_rows(values: Floats, cause: Floats) -> NDArray[np.bool_]:
     """Where a signal that is noisy everywhere else stands quite still: frozen, or clipped."""
     changes = np.diff(values, prepend=np.nan)
     plateaus = np.cumsum(changes != 0)
     stuck = np.bincount(plateaus)[plateaus] >= LEAST_STUCK
-    live = changes[~stuck & np.isfinite(changes)]
+    live, opening = changes[~stuck & np.isfinite(changes)], plateaus == 1
+    if np.count_nonzero(np.diff(cause[opening])) <= 1:
+        stuck &= ~opening  # at rest before the first move, as the flow through a shut valve is
     if not stuck.any() or len(live) < LEAST_ROWS or np.mean(live == 0) > 0.05:
         return np.zeros(len(values), bool)
     # Noise bends to and fro, and by more than the rounding of a smooth curve would.

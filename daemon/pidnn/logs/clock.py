@@ -19,6 +19,7 @@ TIME_WORDS = {
     *("sec", "secs", "seconds", "millis", "minutes", "hours", "zeit", "zeitstempel", "temps"),
     *("tempo", "tiempo", "tijd", "czas", "datahora", "время", "时间", "時間"),
 }
+ZONE_STEP = 900  # s
 SLOW_CLOCK = 0.1  # of the changes of the quickest one
 _DATE = re.compile(rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}(?!\d*\.\d)|{NAMED_DATE}|^\d{{8}}[T ]\d")
 _DOTTED = re.compile(r"([012]?\d)\.([0-5]\d)\.([0-5]\d)")
@@ -66,12 +67,24 @@ def own_clocks(table: Table, chosen: list[int]) -> list[int]:
     clocks = [column - 1 for column in chosen]
     if len(chosen) < 2 or any(it < 0 or it in chosen or not _is_clock(table, it) for it in clocks):
         return []
-    kinds = {kind_of(table.sampled(column)) for column in clocks}
+    samples = [table.sampled(column) for column in clocks]
+    kinds = set(map(kind_of, samples))
+    if len(kinds) > 1 or any(len(set(cells)) <= len(cells) / 2 for cells in samples):
+        return []  # one that mostly stands still is the time of some event
+    if kinds != {"number"}:
+        return [] if _are_time_zones(samples) else clocks
     # What is left of their names without the tags' is alike; "time" and "run time" are not.
     names = {
         frozenset(words_of(table.name(it))) - set(words_of(table.name(it + 1))) for it in clocks
     }
-    return clocks if len(kinds) == 1 and (kinds != {"number"} or len(names) == 1) else []
+    return clocks if len(names) == 1 else []
+
+
+def _are_time_zones(samples: list[list[str]]) -> bool:
+    rows = min(map(len, samples))
+    times = [texts_as_seconds([kind_of(it)], [it[:rows]], [], None).seconds for it in samples]
+    apart = np.ptp(times, axis=0)
+    return bool(apart[0] and apart[0] % ZONE_STEP == 0 and np.mean(apart == apart[0]) > 0.5)
 
 
 def kind_of(cells: list[str]) -> str:
@@ -86,9 +99,13 @@ def kind_of(cells: list[str]) -> str:
 
 
 def _has_dotted_times(cells: list[str]) -> bool:
-    """08.00.59 is a time, where 08.01.24 is a date."""
-    found = [parts for text in cells if (parts := _DOTTED.fullmatch(text))]
-    return len(found) > len(cells) / 2 and any(not 1 <= int(it[2]) <= 12 for it in found)
+    """08.00.59 is a time, where 08.01.24 and 03.17.24 are dates."""
+    found = [[*map(int, parts.groups())] for text in cells if (parts := _DOTTED.fullmatch(text))]
+    if len(found) <= len(cells) / 2:
+        return False
+    day_first = all(1 <= month <= 12 for _, month, _ in found)
+    month_first = all(1 <= month <= 12 and 1 <= day <= 31 for month, day, _ in found)
+    return not (day_first or (month_first and len({year for _, _, year in found}) <= 2))
 
 
 def _names_time(label: str) -> bool:

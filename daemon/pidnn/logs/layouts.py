@@ -78,6 +78,11 @@ class Extraction:
         values, notes = np.column_stack([without_markers(numbers(it)) for it in chosen]), {}
         for place, quality in enumerate(qualities):
             if quality is not None and (bad := is_bad(cells[quality])).any():
+                if bad.all():
+                    raise UsageError(
+                        f"{table.path.name}: {table.name(quality)!r} calls every value of "
+                        f"{table.name(chosen[place])!r} bad; delete that column if it is another's"
+                    )
                 values[bad, place] = np.nan
                 notes[quality] = f"{table.name(quality)!r} rejects {count(int(bad.sum()), 'row')}"
         source, times = " and ".join(repr(table.name(column)) for column in clocks), None

@@ -8,8 +8,17 @@ from numpy.typing import NDArray
 from pidnn.logs.table import Table, words_of
 
 _GOOD = re.compile(r"(?i)good.*|ok|19[2-9]|2[01]\d|")  # the numbers are OPC DA's
-_VERDICT = re.compile(r"(?i)good|bad|uncertain|questionable")
-_NAMES = {"quality", "qual", "q", "status", "opc", "качество"}
+_VERDICT = re.compile(r"(?i:good|bad|uncertain|questionable)(?![a-z])")
+_NAMES = {
+    *("quality", "qual", "q", "status", "state", "code", "flag", "validity", "opc", "data"),
+    *("qualität", "qualité", "qualidade", "calidad", "güte", "качество", "статус", "质量"),
+}
+
+
+def _subject(table: Table, column: int) -> set[str]:
+    """The words of its name, less its unit and those that only say "quality"."""
+    name = re.sub(r"[(\[].*[)\]]|(?<=[a-z\d])(?=[A-Z][a-z])", " ", table.name(column))
+    return set(re.findall(r"[^\W_]+", name.casefold())) - _NAMES if table.headers else set()
 
 
 def _is_quality(table: Table, column: int) -> bool:
@@ -19,12 +28,16 @@ def _is_quality(table: Table, column: int) -> bool:
 
 
 def quality_column(table: Table, column: int) -> int | None:
-    """The one with this column's name in its own, or just after it, or the only one."""
-    found = [it for it in range(table.width) if it != column and _is_quality(table, it)]
-    name = table.name(column).casefold()
-    named = [it for it in found if name in table.name(it).casefold()]
-    of_the_row = len(found) == 1 and set(words_of(table.name(found[0]))) <= _NAMES
-    return next((it for it in [*named, *found] if it in (*named, column + 1) or of_the_row), None)
+    """The one that is named after this column; or else one just after it, or the only one."""
+    columns, own = range(table.width), _subject(table, column)
+    found = {it: _subject(table, it) for it in columns if it != column and _is_quality(table, it)}
+    named = [it for it, subject in found.items() if subject == own and own]
+    # Numbers tell repeated names apart, as in "Quality 2".
+    follows = column + 1 in found and all(map(str.isdigit, found[column + 1] - own))
+    if follows and (column + 1 in named or not named):
+        return column + 1
+    of_the_row = [it for it, subject in found.items() if len(found) == 1 and not subject]
+    return next(iter(named + of_the_row), None)
 
 
 def is_bad(cells: list[str]) -> NDArray[np.bool_]:

@@ -22,6 +22,7 @@ UNITS = {
     **dict.fromkeys(("horas", "ч", "час", "часы", "小时"), 3600.0),
     **dict.fromkeys(("d", "day", "days", "tage", "сут"), DAY),
 }
+NO_UNIT = {"elapsed", "relative", "rel", "utc", "local"}
 PACKED_STAMPS = {12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by their number of digits
 UNIX_TIME = 1e9  # s
 QUICKEST_LOGGER = 1e-3  # s; rows that seem closer are more often fractions of a day
@@ -56,16 +57,22 @@ def numbers_as_seconds(values: NDArray[np.float64], labels: list[str], unit: str
         doubt = "may be seconds or a spreadsheet's days"
     elif step < 0.9 * QUICKEST_LOGGER:
         doubt = f"goes in steps of {step:.3g}, which may not be seconds"
-    elif size < UNIX_TIME and labels and (named := re.search(r"[(\[](.+)[)\]]", labels[0])):
-        doubt = f"has the unit {named[1]!r}, which is not a known one"
+    elif size < UNIX_TIME and labels and (named := _unclear_unit(labels[0])):
+        doubt = f"has the unit {named!r}, which is not a known one"
     return Times(values, "seconds", doubt)
 
 
+def _unclear_unit(name: str) -> str | None:
+    """Such as "[m]", or "10 ms", which may be the unit or only the spacing of the rows."""
+    found = [*re.findall(r"[(\[](.+)[)\]]", name)]
+    found += [it[0] for it in re.finditer(r"\d+ ?(\w+)", name) if UNITS.get(it[1].lower(), 1) != 1]
+    return next((it for it in found if it.lower() not in NO_UNIT), None)
+
+
 def _unit_in(labels: list[str]) -> str | None:
-    """In "scan every 5 min" the unit is not the column's."""
-    words = (
-        word for label in labels for word in reversed(words_of(re.sub(r"\b\d+ ?\w+", "", label)))
-    )
+    """In "scan every 5 min" the unit is not the column's. In "[1 min]" it is."""
+    plain = (re.sub(r"\b\d+ ?\w+", "", re.sub(r"(?<=[(\[])1(?!\d)", "", it)) for it in labels)
+    words = (word for label in plain for word in reversed(words_of(label)))
     return next((word for word in words if word in UNITS), None)
 
 

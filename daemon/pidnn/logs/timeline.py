@@ -12,6 +12,7 @@ BREAK_ROWS = 8  # of NaN between runs, which is more than the fits will bridge
 GAP = 10  # usual steps; a longer silence ends a run
 MOST_FILLED = 3  # missing rows in a row
 ON_CHANGE = 0.3  # an input with a value in fewer of the rows is logged only when it changes
+LEAST_UNBROKEN = 20  # rows
 MOST_GROWTH = 10  # even rows for each row of the file
 
 
@@ -37,7 +38,9 @@ class Timeline:
             if not len(rows):
                 continue
             places = self.places[rows]
-            on_change = held and len(rows) < ON_CHANGE * (run.stop - run.start)
+            # Values in every row and then none are an outage, however long it is.
+            unbroken = len(rows) > LEAST_UNBROKEN and np.quantile(np.diff(places), 0.9) < 1.5
+            on_change = held and len(rows) < ON_CHANGE * (run.stop - run.start) and not unbroken
             last = self.places[self.order[run][-1]] if on_change else places[-1]
             grid = np.arange(round(places[0]), int(last + 0.5) + 1)
             before = np.maximum(np.searchsorted(places, grid + 0.499, "right") - 1, 0)
