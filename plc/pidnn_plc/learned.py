@@ -86,7 +86,7 @@ VAR
     scan_time : PidnnScanTime;
     controller : PidnnController;
 END_VAR
-IF tuning.edition <> {edition} THEN     (* also after an online change *)
+IF NOT tuning.loaded OR (tuning.edition <> {edition}) THEN    (* also after an online change *)
     loader(tuning := tuning);
 END_IF;
 

@@ -173,6 +173,8 @@ def test_the_learned_loops_trip_outlives_a_power_cut(folder):
     program.reboot()
     assert run() == 0
     assert run(reset=True) > 0
+    program["tuning"]["loaded"] = False  # asks for the weights to be loaded again
+    assert run() > 0
 
 
 def test_the_learned_loop_runs_as_imported_and_beats_its_starting_gains(folder):

@@ -108,6 +108,19 @@ async def test_gains_that_fail_on_the_plant_are_taken_back_at_once(bench):
     assert plc_gains(bench) == original
 
 
+async def test_the_original_gains_outlive_an_edit_that_is_undone(bench):
+    original, loop = plc_gains(bench), watched(bench, authority="tune")
+    await bench.start(oven=loop)
+    await bench.run(2)
+    await advise(bench, 2.0, 30.0, 1.0)
+    await bench.start({"host": "localhost"}, oven=loop)
+    await bench.start(oven=loop)
+    await bench.run(2)
+    await bench.do("restore_gains")
+    await settle(bench)
+    assert plc_gains(bench) == original
+
+
 async def test_nothing_is_written_until_the_originals_are_on_disk(bench, writes):
     await bench.start(oven=watched(bench, authority="tune"))
     await bench.run(2)

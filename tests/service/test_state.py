@@ -121,6 +121,19 @@ async def test_a_new_address_does_not_undo_an_operators_setpoint(bench, setpoint
     assert bench.mode() == mode
 
 
+@pytest.mark.parametrize("killed", [False, True])
+async def test_a_safe_loop_stays_safe_through_edits_in_quick_succession(bench, killed):
+    await bench.start(oven=loop_on(bench.plc))
+    await bench.do("mode", "safe")
+    for host in ("localhost", "127.0.0.1") * 3:
+        if killed:
+            await bench.store.flushed(10)
+            await bench.start({"host": host}, oven=loop_on(bench.plc))
+        else:
+            await bench.arrange(bench.config({"oven": loop_on(bench.plc)}, host=host))
+        assert bench.daemon.loops["oven"].wanted is Mode.SAFE
+
+
 async def test_undoing_an_edit_brings_back_what_it_set_aside(bench):
     loop = loop_on(bench.plc, learning=True)
     await bench.start(oven=loop)

@@ -24,7 +24,6 @@ WHOLE_DAEMON = "-"
 
 
 def send(state_dir: Path, loop: str | None, command: str, value: Any = None) -> str:
-
     return _text_of(ask(state_dir, {"loop": loop, "command": command, "value": value}))
 
 
@@ -79,4 +78,7 @@ def _parsed(value: str | None) -> float | str | None:
 @app.command()
 def reload(config: ConfigOption = None, state_dir: StateDirOption = None) -> None:
     """Have a running daemon read its configuration again. Unchanged loops are not disturbed."""
-    print(_text_of(ask(find_state_dir(config, state_dir), {"reload": True})))
+    result = ask(find_state_dir(config, state_dir), {"reload": True})
+    if "outcome" not in result:
+        raise PidnnError("the daemon is older than this command: restart it")
+    print(_text_of(result))

@@ -11,7 +11,6 @@ from pidnn.interface.parameters import AlarmKind
 from pidnn.learn.decisions import Advice, Decision, Kind
 from pidnn.links.base import LinkError, Port
 from pidnn.links.plc_gains import GAIN_ROUNDING
-from pidnn.service.saved import StateError
 from pidnn.service.store import Store
 
 if TYPE_CHECKING:
@@ -56,12 +55,8 @@ class GainWriter:
         self._pending: Gains | None = None
         self._taking_back = False
         self._not_before = -math.inf
-        try:
-            saved = store.load(*self._file)
-        except StateError as error:
-            loop.notice(AlarmKind.SAVED_STATE, str(error))
-            return
-        if saved is not None:
+        found, shelved = loop.memory.load(*self._file)
+        if (saved := found or shelved) is not None:
             self.original, self.previous = Gains(*saved["original"]), Gains(*saved["previous"])
             self._written, self._written_at = Gains(*saved["written"]), saved["written_at"]
             age = max(0.0, time.time() - self._written_at)

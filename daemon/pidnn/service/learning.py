@@ -35,7 +35,7 @@ class Learning:
         self._show()
 
     def _resume(self, supervisor: Supervisor) -> None:
-        found, shelved = self._loop.memory.load(self._file)
+        found, shelved = self._loop.memory.load(self._file, self._loop.identity)
         if (saved := found or shelved) is not None:
             try:
                 supervisor.restore(saved)

@@ -19,17 +19,17 @@ class Memory:
         self._loop, self._store = loop, store
         self.saved: dict[str, Any] | None = None
 
-    def load(self, name: str) -> tuple[Any, Any]:
+    def load(self, name: str, identity: dict[str, Any]) -> tuple[Any, Any]:
         """One of the loop's files, or else what an edit that is now undone had set aside.
 
         A file that cannot be used is an alarm.
         """
         loop, content, problem = self._loop, None, None
         try:
-            content = self._store.load(name, loop.identity)
+            content = self._store.load(name, identity)
         except StateError as error:
             problem = str(error)
-        shelved = None if content else self._store.take_back(name, loop.identity)
+        shelved = None if content else self._store.take_back(name, identity)
         if problem and not shelved:
             loop.notice(AlarmKind.SAVED_STATE, problem)
         return content, shelved
@@ -40,13 +40,13 @@ class Memory:
         earlier = self._store.peek(loop.name, {})
         # Nothing in this file depends on the period.
         same_but_period = self._store.peek(loop.name, _without(loop.identity, "period"))
-        found, shelved = (None, None) if carried else self.load(loop.name)
+        found, shelved = (None, None) if carried else self.load(loop.name, loop.identity)
         self.saved = saved = carried or found or same_but_period
-        if saved:
-            self._resume(saved)
-        else:
-            self._begin_anew(earlier, shelved)
-        return bool(shelved or (saved and (not found or saved["configured"] != self._configured())))
+        if not saved:
+            self._begin_anew(earlier or shelved, shelved)
+            return bool(earlier or shelved)  # the file that held its mode has been set aside
+        self._resume(saved)
+        return bool(not found or saved["configured"] != self._configured())
 
     def _begin_anew(self, earlier: dict[str, Any] | None, shelved: dict[str, Any] | None) -> None:
         """No edit may put the loop in auto behind an operator, or undo an operator's setpoint."""

@@ -18,11 +18,14 @@ class Findings:
 def cautions(config: Config, name: str, state_dir: Path) -> Iterator[str]:
     """What a valid configuration leaves open, and an engineer should know."""
     loop = config.loops[name]
+    path, identity = saved.path_of(state_dir, name), saved.identity_of(config, name)
     try:
-        saved.read(saved.path_of(state_dir, name), saved.identity_of(config, name))
+        saved.read(path, identity)
     except saved.ForeignStateError as error:
         other = " and ".join(error.differences)
-        yield f"its learning and autotuned gains are for another {other}, and will be set aside"
+        what = "learning is" if other == "period" else "learning and autotuned gains are"
+        back = "; what it had before comes back" if saved.shelf_of(path, identity).exists() else ""
+        yield f"its {what} for another {other}, and will be set aside{back}"
     except saved.StateError:
         pass  # another user's, most likely
     places: dict[tuple[object, ...], str] = {}

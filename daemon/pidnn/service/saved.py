@@ -49,6 +49,11 @@ def path_of(state_dir: Path, name: str) -> Path:
     return state_dir / "loops" / f"{name}.json"
 
 
+def shelf_of(path: Path, identity: Mapping[str, Any]) -> Path:
+    """Where a file waits while its loop is configured otherwise."""
+    return path.with_suffix(f".json.{zlib.crc32(json.dumps(identity).encode()):08x}.kept")
+
+
 def read(path: Path, identity: Mapping[str, Any]) -> Any:
     """The content, or None if nothing was saved. Raises StateError. It needs no lock."""
     try:

@@ -6,11 +6,9 @@ Writing happens in a thread of its own, so a slow or full disk never holds up a 
 import asyncio
 import contextlib
 import fcntl
-import json
 import os
 import threading
 import time
-import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -54,7 +52,7 @@ class Store:
         try:
             return saved.read(self._path(name), identity)
         except ForeignStateError as error:
-            aside = self._shelf(name, error.identity)
+            aside = saved.shelf_of(self._path(name), error.identity)
             with contextlib.suppress(OSError):
                 self._path(name).rename(aside)
             error.args = (f"{error}, and is kept as {aside} for when that edit is undone",)
@@ -64,7 +62,7 @@ class Store:
 
     def take_back(self, name: str, identity: Mapping[str, Any]) -> Any:
         """What an edit set aside, now that the loop is again as it was; or None."""
-        shelf = self._shelf(name, identity)
+        shelf = saved.shelf_of(self._path(name), identity)
         with contextlib.suppress(StateError, OSError):
             if (content := saved.read(shelf, identity)) is not None:
                 shelf.replace(self._path(name))
@@ -72,12 +70,12 @@ class Store:
                 return content
         return None
 
-    def _shelf(self, name: str, identity: Mapping[str, Any]) -> Path:
-        digest = zlib.crc32(json.dumps(identity).encode())
-        return self._path(name).with_suffix(f".json.{digest:08x}.kept")
-
     def peek(self, name: str, identity: Mapping[str, Any]) -> Any:
-        """What is in a sound file that has this much of an identity, or None."""
+        """What was last saved, if it is sound and has this much of an identity; or None."""
+        with self._changed:
+            if name in self._waiting:
+                whose, content = self._waiting[name]
+                return content if all(whose[key] == it for key, it in identity.items()) else None
         with contextlib.suppress(StateError):
             return saved.read(self._path(name), identity)
         return None
