@@ -85,6 +85,12 @@ async def test_an_operator_finds_a_loop_and_steers_it(site, page):
     assert all(url.startswith(site.url) for url in page.asked)
 
 
+async def test_the_overview_offers_no_more_loops_when_all_are_shown(site, page):
+    await page.goto(site.url)
+    await expect(part(page, "count")).to_contain_text("in all")
+    await expect(part(page, "more")).to_be_hidden()
+
+
 async def test_the_trend_is_live_zooms_and_says_when_it_is_stale(site, page):
     await page.goto(f"{site.url}/#/loop/oven")
     await expect(page.locator(".trend .scatterlayer path").first).to_be_attached()

@@ -40,8 +40,8 @@ export function showOverview(main, stream) {
     });
     while (parts.rows.children.length > loops.length) parts.rows.lastChild.remove();
     const needs = troubled === 1 ? "1 needs" : `${troubled || "none"} ${troubled ? "need" : "needs"}`;
-    const count = `${found} in all, ${needs} attention. The worst come first.`;
-    fill(parts.count, found ? count : "No loop matches.");
+    const summary = `${found} in all, ${needs} attention. The worst come first.`;
+    fill(parts.count, found ? summary : "No loop matches.");
     parts.more.hidden = found <= count;
   }
 
