@@ -6,6 +6,7 @@ its own, or stack all tags in one column of values.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from pidnn.errors import UsageError
 from pidnn.logs import clock
 from pidnn.logs.numbers import decimal_marks, parse_numbers, without_markers
-from pidnn.logs.quality import is_bad, quality_column
+from pidnn.logs.quality import is_bad, quality_columns
 from pidnn.logs.table import NoSuchColumnError, Table, bare
 from pidnn.logs.time_units import Times, numbers_as_seconds
 from pidnn.logs.timeline import count
@@ -35,6 +36,7 @@ class Extraction:
     def __init__(self, table: Table, decimal: str | None, time_unit: str | None) -> None:
         self._table, self._unit = table, time_unit
         self._mark, self._forced = decimal or _decimal_mark(table), decimal is not None
+        self._columns = lru_cache(1)(table.columns)  # stacked tags all ask for the same ones
 
     def signals(self, wanted: Sequence[str], time: Sequence[str]) -> Signals:
         table = self._table
@@ -64,11 +66,11 @@ class Extraction:
         table = self._table
         if twice := [column for column in chosen if (chosen + clocks).count(column) > 1]:
             raise UsageError(f"the column {table.name(twice[0])!r} is named twice")
-        qualities = [quality_column(table, column) for column in chosen]
-        needed = [*chosen, *clocks, *(it for it in qualities if it is not None)]
+        qualities = quality_columns(table, chosen)
+        needed = (*chosen, *clocks, *(it for it in qualities if it is not None))
         cells = {
             column: texts if rows is None else [texts[row] for row in rows]
-            for column, texts in zip(needed, table.columns(needed), strict=True)
+            for column, texts in zip(needed, self._columns(needed), strict=True)
         }
 
         def numbers(column: int) -> NDArray[np.float64]:

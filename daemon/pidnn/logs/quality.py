@@ -27,10 +27,15 @@ def _is_quality(table: Table, column: int) -> bool:
     return numbered or sum(bool(_VERDICT.match(text)) for text in cells) > len(cells) / 2
 
 
-def quality_column(table: Table, column: int) -> int | None:
+def quality_columns(table: Table, chosen: list[int]) -> list[int | None]:
+    """One for each chosen column, or None."""
+    subjects = {it: _subject(table, it) for it in range(table.width) if _is_quality(table, it)}
+    return [_quality_of(column, _subject(table, column), subjects) for column in chosen]
+
+
+def _quality_of(column: int, own: set[str], subjects: dict[int, set[str]]) -> int | None:
     """The one that is named after this column; or else one just after it, or the only one."""
-    columns, own = range(table.width), _subject(table, column)
-    found = {it: _subject(table, it) for it in columns if it != column and _is_quality(table, it)}
+    found = {it: subject for it, subject in subjects.items() if it != column}
     named = [it for it, subject in found.items() if subject == own and own]
     # Numbers tell repeated names apart, as in "Quality 2".
     follows = column + 1 in found and all(map(str.isdigit, found[column + 1] - own))

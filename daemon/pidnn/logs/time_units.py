@@ -64,7 +64,7 @@ def numbers_as_seconds(values: NDArray[np.float64], labels: list[str], unit: str
 
 def _unclear_unit(name: str) -> str | None:
     """Such as "[m]", or "10 ms", which may be the unit or only the spacing of the rows."""
-    found = [*re.findall(r"[(\[](.+)[)\]]", name)]
+    found = re.findall(r"[(\[](.+)[)\]]", name)
     found += [it[0] for it in re.finditer(r"\d+ ?(\w+)", name) if UNITS.get(it[1].lower(), 1) != 1]
     return next((it for it in found if it.lower() not in NO_UNIT), None)
 

@@ -37,16 +37,18 @@ class Memory:
     def recall(self, carried: dict[str, Any] | None) -> bool:
         """Go on from what a reload carries over, or else from the disk. True if it needs saving."""
         loop = self._loop
+        if saved := carried or self._store.peek(loop.name, loop.identity):
+            self._resume(saved)
+            return bool(carried) or saved["configured"] != self._configured()
         earlier = self._store.peek(loop.name, {})
         # Nothing in this file depends on the period.
         same_but_period = self._store.peek(loop.name, _without(loop.identity, "period"))
-        found, shelved = (None, None) if carried else self.load(loop.name, loop.identity)
-        self.saved = saved = carried or found or same_but_period
-        if not saved:
+        found, shelved = self.load(loop.name, loop.identity)
+        if saved := found or same_but_period:
+            self._resume(saved)
+        else:
             self._begin_anew(earlier or shelved, shelved)
-            return bool(earlier or shelved)  # the file that held its mode has been set aside
-        self._resume(saved)
-        return bool(not found or saved["configured"] != self._configured())
+        return bool(earlier or shelved)  # the file that held its mode has been set aside
 
     def _begin_anew(self, earlier: dict[str, Any] | None, shelved: dict[str, Any] | None) -> None:
         """No edit may put the loop in auto behind an operator, or undo an operator's setpoint."""
@@ -74,7 +76,7 @@ class Memory:
 
     def _resume(self, saved: dict[str, Any]) -> None:
         """What was edited in the configuration since then takes the place of what was saved."""
-        loop = self._loop
+        loop, self.saved = self._loop, saved
         unedited = {key for key, it in self._configured().items() if saved["configured"][key] == it}
         low, high = loop.config.setpoint_range
         if "setpoint" in unedited and saved["setpoint"] is not None:
