@@ -162,7 +162,7 @@ def identify(
             )
         if test:
             result = trial.run_trial(found.model, logs[1], warm_up)
-            reach = ", up to the first gap or restart" if len(logs[1].timeline.runs) > 1 else ""
+            reach = ", up to the first gap or restart" if logs[1].timeline.gaps else ""
             for name, error, spread in zip(
                 found.model.outputs, result.error, result.spread, strict=True
             ):

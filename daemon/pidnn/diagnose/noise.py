@@ -52,6 +52,18 @@ def measure_noise(pv: NDArray[np.floating[Any]]) -> float:
     return max(math.sqrt(variance), rounding, NOISE_FLOOR)
 
 
+def resolution(values: NDArray[np.float64]) -> float:
+    """The step to which a coarse sensor rounds its readings; 0 if it does not. NaN is left out."""
+    moves = np.abs(np.diff(values[np.isfinite(values)]))
+    moved = moves[moves > 0]
+    if not len(moved) or len(moved) > (1 - COARSE) * len(moves):
+        return 0.0
+    # Resampling leaves a few moves of part of a step, so the smallest would not do.
+    step = float(np.quantile(moved, 0.4, method="lower"))
+    steps = moved / step
+    return step if np.mean(np.abs(steps - steps.round()) < WHOLE) > 0.6 else 0.0
+
+
 def noise_from_bends(bends: NDArray[np.float64]) -> float:
     """The same, where only the mean size of second differences in each stretch was kept."""
     return float(np.minimum(bends, NOISE_BAND * np.median(bends) or np.inf).mean()) / MEAN_BEND

@@ -1,6 +1,7 @@
 """From a record of a loop's output and pv to robust gains, or to the reason why there are none."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,9 +9,10 @@ import numpy as np
 from pidnn.control.forms import Gains
 from pidnn.control.settings import LoopSettings
 from pidnn.errors import PidnnError, UsageError
+from pidnn.identify.low_order.feedback import find_feedback
 from pidnn.identify.low_order.fit import ProcessFit, fit_process
 from pidnn.identify.low_order.model import ProcessModel
-from pidnn.identify.records import Run, split_runs
+from pidnn.identify.low_order.record import LoopRecord
 from pidnn.nn.jit import Floats
 from pidnn.tuning.autotune import Outcome, Refused, Tuned
 from pidnn.tuning.design import DEFAULT_MS, design_pid
@@ -22,8 +24,6 @@ MOST_UNCERTAINTY = 0.5  # of the response where the loop will work; a gain margi
 LEAST_DEAD_TIME = 0.03  # of the time constant: no record shows that a plant is quicker
 WORKING_PHASE = -2.1  # rad: the plant's, near the crossover of a well-tuned PI
 MS_SLACK = 1.35  # over the target, on the other models that the record allows
-# Shares of the output and of its changes that are left when a PID at one setpoint explains them.
-FEEDBACK_LEVEL, FEEDBACK_CHANGE = 0.002, 0.3
 
 STEP_TEST = (
     "Run a step test: put the loop in manual, wait for the pv to settle, step the output far "
@@ -62,11 +62,17 @@ def tune(
     ms: float = DEFAULT_MS,
     derivative: bool | None = None,
     loop_period: float | None = None,
+    setpoint: Floats | None = None,
+    inputs: Sequence[Floats] = (),
+    restarts: Sequence[int] = (),
+    needs_gain: bool = True,
 ) -> Tuning:
     """The gains that reject loads best with a peak sensitivity of `ms`. Raises `Refusal`.
 
     `output[k]` is held from row k to row k + 1; rows with NaN are gaps. `derivative` of None
     takes a derivative only where it pays. `loop_period` is the controller's, if not the record's.
+    `inputs` are other signals that act on the pv. `restarts` are the rows before which an unknown
+    time has passed. Without `needs_gain` the record need not show where the pv settles.
     """
     loop_period = period if loop_period is None else loop_period
     if not (0 < period < math.inf and 0 < loop_period < math.inf):
@@ -74,23 +80,21 @@ def tune(
     if not 1.1 <= ms <= 2.5:
         raise UsageError(f"Ms must be from 1.1 (calm) to 2.5 (lively), not {ms:g}")
     output, pv = np.asarray(output, float), np.asarray(pv, float)
-    if output.ndim != 1 or output.shape != pv.shape:
-        raise UsageError("the output and the pv must be two columns of one length")
-    runs = _moving_runs(output, pv)
-    fit = fit_process(period, output, pv)
-    if fit.evidence < LEAST_EVIDENCE:
-        raise Refusal("the output's moves tell no more about the pv than its own past does", fit)
-    if fit.explained < LEAST_EXPLAINED:
-        raise Refusal(
-            f"the output explains only {max(fit.explained, 0):.0%} of the pv's movement; "
-            "the rest is noise or disturbance",
-            fit,
-        )
+    if output.ndim != 1 or any(np.shape(it) != output.shape for it in (pv, *inputs)):
+        raise UsageError("the output, the pv and any other inputs must be columns of one length")
+    record = loop_record(period, np.column_stack([output, *inputs]), pv, restarts)
+    known = np.zeros(0) if setpoint is None else np.asarray(setpoint)[np.isfinite(setpoint)]
+    fit = _trusted_fit(record, steady_setpoint=len(known) > 0 and not np.ptp(known))
     doubt = _uncertainty(fit, loop_period)
     if not doubt <= MOST_UNCERTAINTY:
         raise Refusal(f"the model's response is uncertain by {min(doubt, 9.99):.0%}", fit)
 
-    moves = max(float(np.ptp(run.u)) for run in runs)
+    if needs_gain and not fit.gain_is_known:
+        low, high = fit.interval("gain")
+        reason = f"the gain may be anything from {low:.3g} to {high:.3g}"
+        raise Refusal(f"{reason}, as the pv does not settle or is disturbed", fit)
+
+    moves = max(float(np.ptp(run.u[:, 0])) for run in record.runs)
     gains = _robust_gains(fit, loop_period, ms, derivative, moves)
     return Tuning(
         gains=gains,
@@ -133,40 +137,50 @@ def closed_loop_steps(
     return 4 * step * np.arange(len(pv), dtype=np.float64), pv, output, load
 
 
-def _moving_runs(output: Floats, pv: Floats) -> list[Run]:
+def loop_record(period: float, inputs: Floats, pv: Floats, restarts: Sequence[int]) -> LoopRecord:
+    """Refuses one in which the output or the pv stands still."""
     try:
-        runs = split_runs(output, pv)
+        record = LoopRecord.of(period, inputs, pv, np.array(restarts, int))
     except PidnnError as error:
         raise Refusal(str(error)) from None
-    if all(np.ptp(run.u[:-3]) == 0 for run in runs):
-        moves = np.nanmax(output) > np.nanmin(output)
+    if all(np.ptp(run.u[:-3, 0]) == 0 for run in record.runs):
+        moves = np.nanmax(inputs[:, 0]) > np.nanmin(inputs[:, 0])
         where = "moves only in the record's gaps or last rows" if moves else "never moves"
         raise Refusal(f"the output {where}")
-    if all(np.ptp(run.y) == 0 for run in runs):
+    if all(np.nanmin(run.y) == np.nanmax(run.y) for run in record.runs):
         raise Refusal("the pv never moves; check the sensor and the valve")
-    if all(_only_feedback(run) for run in runs):
+    return record
+
+
+def _trusted_fit(record: LoopRecord, steady_setpoint: bool) -> ProcessFit:
+    feedback = [find_feedback(run, steady_setpoint) for run in record.runs]
+    if all(it.only for it in feedback):
         raise Refusal(
             "the output only follows the pv, as in automatic at one setpoint, so the record "
             "shows the controller and not the process"
         )
-    return runs
-
-
-def _only_feedback(run: Run) -> bool:
-    """Whether a PID at one setpoint explains both the output and its every change."""
-    if np.ptp(run.u) == 0:
-        return True
-    y = (run.y - run.y.mean()) / (run.y.std() or 1.0)
-    lags = [y[4 - lag : len(y) - lag] for lag in range(5)]
-    terms = np.column_stack([*lags, np.cumsum(y)[4:], np.linspace(0, 1, len(y) - 4)])
-
-    def left_over(terms: Floats, target: Floats) -> float:
-        terms, target = terms - terms.mean(axis=0), target - target.mean()
-        errors = target - terms @ np.linalg.lstsq(terms, target)[0]
-        return float(errors @ errors / (target @ target)) if target.any() else 1.0
-
-    level, change = left_over(terms, run.u[4:]), left_over(terms, np.diff(run.u)[3:])
-    return level < FEEDBACK_LEVEL and change < FEEDBACK_CHANGE
+    fit = fit_process(record)
+    if fit.evidence < LEAST_EVIDENCE:
+        raise Refusal("the output's moves tell no more about the pv than its own past does", fit)
+    if fit.explained < LEAST_EXPLAINED:
+        raise Refusal(
+            f"the output explains only {max(fit.explained, 0):.0%} of the pv's movement; "
+            "the rest is noise or disturbance",
+            fit,
+        )
+    if not fit.confirmed:
+        raise Refusal(
+            "the pv's quick and slow movements give different models, so a disturbance or "
+            "another input moved it too",
+            fit,
+        )
+    if {it.raises_pv for it in feedback} - {None} == {fit.model.gain < 0}:
+        raise Refusal(
+            "the model acts the other way from the controller that was running, so it is a "
+            "model of that controller or of a disturbance",
+            fit,
+        )
+    return fit
 
 
 def _cautious(fit: ProcessFit) -> ProcessModel:
@@ -211,7 +225,7 @@ def _robust_gains(
 
 def conclude_autotune(settings: LoopSettings, outputs: Floats, pvs: Floats, advice: str) -> Outcome:
     try:
-        tuning = tune(settings.period, outputs, pvs)
+        tuning = tune(settings.period, outputs, pvs, needs_gain=False)
     except Refusal as refusal:
         return Refused(f"Autotune found no gains: {refusal.reason.rstrip('.')}. Try {advice}.")
     if tuning.output_raises_pv != settings.output_raises_pv:

@@ -22,6 +22,7 @@ TIME_WORDS = {
 ZONE_STEP = 900  # s
 SLOW_CLOCK = 0.1  # of the changes of the quickest one
 _DATE = re.compile(rf"\d{{1,4}}([-/.])\d\d?\1\d{{1,4}}(?!\d*\.\d)|{NAMED_DATE}|^\d{{8}}[T ]\d")
+_AXIS = re.compile(r"(?i)x? ?[(\[][mnuµ]?s[)\]]")  # a trace's, as in "X(ms)"
 _DOTTED = re.compile(r"([012]?\d)\.([0-5]\d)\.([0-5]\d)")
 _PAIR = re.compile(r"\s*\d+:\d\d?\s*")
 _CLOCK = re.compile(r"(\d+):(\d{1,2})(?::(\d{1,2}))?([.,:]\d+)? ?([AaPp][Mm])?")
@@ -51,15 +52,18 @@ def find_clock(table: Table, taken: Collection[int]) -> list[int]:
         leads = column == moving[0] and (
             not labels or numbers_as_seconds(values, [], None).reading != "seconds"
         )
-        if (leads or any(map(_names_time, labels))) and _runs_one_way(values):
+        if (leads or any(map(_names_time, labels))) and is_counting(table.sampled(column)):
             return [column]
-    return [] if date is None or date not in moving else [date]
+    if date in moving:
+        return [date]
+    counting = (it for it in numeric if is_counting(table.sampled(it)))
+    return [it for it in counting if _AXIS.match(table.name(it))][:1]
 
 
 def _is_clock(table: Table, column: int) -> bool:
     kind = kind_of(table.sampled(column))
     named = kind == "number" and any(map(_names_time, table.labels(column)))
-    return kind in ("stamp", "clock") or (named and _runs_one_way(_roughly(table.sampled(column))))
+    return kind in ("stamp", "clock") or (named and is_counting(table.sampled(column)))
 
 
 def own_clocks(table: Table, chosen: list[int]) -> list[int]:
@@ -122,8 +126,9 @@ def _roughly(cells: list[str]) -> NDArray[np.float64]:
     return np.array(pd.to_numeric(digits, errors="coerce"), float)
 
 
-def _runs_one_way(values: NDArray[np.float64]) -> bool:
-    steps = np.diff(values)
+def is_counting(cells: list[str]) -> bool:
+    """Whether these numbers run one way."""
+    steps = np.diff(_roughly(cells))
     rising, falling = np.sum(steps > 0), np.sum(steps < 0)
     return bool(
         min(rising, falling) <= 0.1 * max(rising, falling) and rising + falling > 0.05 * len(steps)

@@ -4,22 +4,25 @@ Most logs have one clock and a column for each signal. Historians also give each
 its own, or stack all tags in one column of values.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from pidnn.errors import UsageError
 from pidnn.logs import clock
 from pidnn.logs.numbers import decimal_marks, parse_numbers, without_markers
-from pidnn.logs.quality import is_bad, quality_columns
-from pidnn.logs.table import NoSuchColumnError, Table, bare
+from pidnn.logs.quality import is_bad, is_quality, quality_columns
+from pidnn.logs.rows import is_value
+from pidnn.logs.table import Cells, NoSuchColumnError, Table, bare, words_of
 from pidnn.logs.time_units import Times, numbers_as_seconds
 from pidnn.logs.timeline import count
 
-VALUE_NAMES = ("value", "val", "wert", "valeur", "valor", "значение")
+VALUE_WORDS = {"value", "val", "wert", "valeur", "valor", "значение"}
 MOST_TAGS_NAMED = 50
 
 
@@ -33,53 +36,71 @@ class Signals:
 
 
 class Extraction:
-    def __init__(self, table: Table, decimal: str | None, time_unit: str | None) -> None:
-        self._table, self._unit = table, time_unit
+    def __init__(
+        self, table: Table, decimal: str | None, time_unit: str | None, time: Sequence[str]
+    ) -> None:
+        self._table, self._unit, self._time = table, time_unit, time
         self._mark, self._forced = decimal or _decimal_mark(table), decimal is not None
-        self._columns = lru_cache(1)(table.columns)  # stacked tags all ask for the same ones
+        self._kinds = [clock.kind_of(table.sampled(it)) for it in range(table.width)]
 
-    def signals(self, wanted: Sequence[str], time: Sequence[str]) -> Signals:
+    def signals(self, wanted: Sequence[str]) -> Signals:
         table = self._table
         try:
             chosen = [table.find(name) for name in wanted]
         except NoSuchColumnError:
-            if stacked := self._stacked(wanted, time):
+            if stacked := self._stacked(wanted):
                 return stacked
             raise
-        if (
-            not time
-            and len(set(chosen)) == len(chosen)
-            and (clocks := clock.own_clocks(table, chosen))
-        ):
-            pairs = zip(chosen, clocks, strict=True)
-            return self._merged([self._side_by_side([column], [own]) for column, own in pairs])
-        return self._side_by_side(chosen, self._clocks(chosen, time))
+        if self.has_one_clock(chosen):
+            return self._side_by_side(chosen, self._clocks(chosen))
+        return self._merged([self._side_by_side([column], [column - 1]) for column in chosen])
 
-    def _clocks(self, chosen: list[int], time: Sequence[str]) -> list[int]:
-        named, found = [*map(self._table.find, time)], clock.find_clock(self._table, chosen)
+    def has_one_clock(self, chosen: list[int]) -> bool:
+        distinct = len(set(chosen)) == len(chosen)
+        return bool(self._time) or not (distinct and clock.own_clocks(self._table, chosen))
+
+    def numeric_columns(self) -> list[int]:
+        """Those that may hold a signal."""
+        table, clocks = self._table, self._clocks([])
+        columns = [it for it, kind in enumerate(self._kinds) if kind == "number"]
+        return [it for it in columns if it not in clocks and not is_quality(table, it)]
+
+    def tags(self) -> list[str]:
+        """The signals that there would be, were the rows a stack of several tags."""
+        return list(max(self._stacks, key=len, default={}))
+
+    def _clocks(self, chosen: list[int]) -> list[int]:
+        named, found = [*map(self._table.find, self._time)], clock.find_clock(self._table, chosen)
         # A time of day brings its date along.
         return found if not named or (len(named) == 1 and named[0] in found) else named
 
     def _side_by_side(
-        self, chosen: list[int], clocks: list[int], rows: list[int] | None = None
+        self, chosen: list[int], clocks: list[int], rows: NDArray[np.intp] | None = None
     ) -> Signals:
         table = self._table
         if twice := [column for column in chosen if (chosen + clocks).count(column) > 1]:
             raise UsageError(f"the column {table.name(twice[0])!r} is named twice")
         qualities = quality_columns(table, chosen)
         needed = (*chosen, *clocks, *(it for it in qualities if it is not None))
-        cells = {
-            column: texts if rows is None else [texts[row] for row in rows]
-            for column, texts in zip(needed, self._columns(needed), strict=True)
-        }
-
-        def numbers(column: int) -> NDArray[np.float64]:
-            name = f"{table.path.name}: {table.name(column)!r}"
-            return parse_numbers(cells[column], name, self._mark, self._forced)
-
-        values, notes = np.column_stack([without_markers(numbers(it)) for it in chosen]), {}
+        chunks: Iterable[dict[int, Cells]] = (
+            table.chunks(needed) if rows is None else [{i: self._cells[i][rows] for i in needed}]
+        )
+        kinds = [self._kinds[column] for column in clocks]
+        numeric = chosen + clocks * (kinds == ["number"])
+        parts: dict[int, list[NDArray[Any]]] = {column: [] for column in needed}
+        for chunk in chunks:
+            for column, texts in chunk.items():
+                name = f"{table.path.name}: {table.name(column)!r}"
+                if column in numeric:
+                    parts[column].append(parse_numbers(texts, name, self._mark, self._forced))
+                else:
+                    parts[column].append(texts if column in clocks else is_bad(texts))
+        values, notes = np.empty((sum(map(len, parts[chosen[0]])), len(chosen)), order="F"), {}
+        for place, column in enumerate(chosen):
+            values[:, place] = without_markers(np.concatenate(parts.pop(column)))
+        cells = {column: np.concatenate(pieces) for column, pieces in parts.items()}
         for place, quality in enumerate(qualities):
-            if quality is not None and (bad := is_bad(cells[quality])).any():
+            if quality is not None and (bad := cells[quality]).any():
                 if bad.all():
                     raise UsageError(
                         f"{table.path.name}: {table.name(quality)!r} calls every value of "
@@ -88,40 +109,67 @@ class Extraction:
                 values[bad, place] = np.nan
                 notes[quality] = f"{table.name(quality)!r} rejects {count(int(bad.sum()), 'row')}"
         source, times = " and ".join(repr(table.name(column)) for column in clocks), None
-        kinds = [clock.kind_of(table.sampled(column)) for column in clocks]
         if kinds == ["number"]:
-            times = numbers_as_seconds(numbers(clocks[0]), table.labels(clocks[0]), self._unit)
+            times = numbers_as_seconds(cells[clocks[0]], table.labels(clocks[0]), self._unit)
         elif clocks:
             try:
-                texts, labels = [cells[it] for it in clocks], table.labels(clocks[0])
+                texts, labels = [cells[it].tolist() for it in clocks], table.labels(clocks[0])
                 times = clock.texts_as_seconds(kinds, texts, labels, self._unit)
             except UsageError as error:
                 raise UsageError(f"{table.path.name}: {source} {error}") from None
         return Signals(tuple(map(table.name, chosen)), values, times, source, [*notes.values()])
 
-    def _stacked(self, wanted: Sequence[str], time: Sequence[str]) -> Signals | None:
+    @cached_property
+    def _cells(self) -> dict[int, Cells]:
+        return self._table.columns(range(self._table.width))
+
+    @cached_property
+    def _stacks(self) -> list[dict[str, tuple[int, NDArray[np.intp]]]]:
+        """For each column that may hold tags: each signal's column and rows, by its name.
+
+        A tag stands for its values. Where there are several columns of them, so does tag.column.
+        """
+        table, stacks = self._table, []
+        texts = [it for it, kind in enumerate(self._kinds) if kind == "text" and table.sampled(it)]
+        if not texts or not (clocks := self._clocks([])):
+            return []
+        others = [it for it in range(table.width) if it not in clocks and not is_quality(table, it)]
+        variety = {it: _variety(self._cells[it]) for it in others}
+        valued = [it for it in others if variety[it]]
+        named = [it for it in valued if VALUE_WORDS & set(words_of(table.name(it)))]
+        for column in (it for it in texts if it in others and it not in valued and valued):
+            value = max(named or valued, key=variety.__getitem__)
+            tags = pd.Series(self._cells[column]).str.strip()
+            groups = tags.groupby(tags, sort=True).indices
+            stack = {str(tag): (value, np.asarray(rows)) for tag, rows in groups.items() if tag}
+            for tag, (_, rows) in list(stack.items()) if len(valued) > 1 and not named else ():
+                stack |= {f"{tag}.{table.name(it)}": (it, rows) for it in valued}
+            stacks.append(stack)
+        return stacks
+
+    def _stacked(self, wanted: Sequence[str]) -> Signals | None:
         """A row for each reading, with its tag's name in one column and its value in another."""
-        table, columns = self._table, range(self._table.width)
-        value = next((it for it in columns if bare(table.name(it)) in VALUE_NAMES), None)
-        texts = [it for it in columns if clock.kind_of(table.sampled(it)) == "text"]
-        if value is None or not texts or not (clocks := self._clocks([value], time)):
+        simple = {*map(bare, wanted)}
+        stack = max(self._stacks, key=lambda it: len(simple & {*map(bare, it)}), default={})
+        if not simple & {*map(bare, stack)}:
             return None
-        tags = max(
-            ([text.strip() for text in cells] for cells in table.columns(texts)),
-            key=lambda cells: len({*map(bare, set(cells))} & {*map(bare, wanted)}),
-        )
-        known, parts = sorted(set(tags)), []
+        parts = []
         for name in wanted:
-            alike = [name] if name in known else [it for it in known if bare(it) == bare(name)]
+            alike = [name] if name in stack else [it for it in stack if bare(it) == bare(name)]
             if len(alike) != 1:
-                listed = ", ".join(map(repr, (alike or known)[:MOST_TAGS_NAMED]))
-                raise UsageError(f"{table.path.name}: {name!r} is not one of the tags {listed}")
-            rows = [row for row, tag in enumerate(tags) if tag == alike[0]]
-            parts.append(replace(self._side_by_side([value], clocks, rows), names=(alike[0],)))
+                listed = ", ".join(map(repr, (alike or list(stack))[:MOST_TAGS_NAMED]))
+                where = self._table.path.name
+                raise UsageError(f"{where}: {name!r} is not one of the tags {listed}")
+            value, rows = stack[alike[0]]
+            found = self._side_by_side([value], self._clocks([value]), rows)
+            parts.append(replace(found, names=(alike[0],)))
         return self._merged(parts)
 
     def _merged(self, parts: list[Signals]) -> Signals:
-        """On the clock with the most rows. Each other reading goes to the row nearest in time."""
+        """On the clock with the most rows. Each other reading goes to the row nearest in time.
+
+        Where that clock is silent, as one that logs only changes may be, the reading gets a row.
+        """
         clocks = [part.times.seconds for part in parts if part.times]
         leader = int(np.argmax([np.isfinite(seconds).sum() for seconds in clocks]))
         notes = [note for part in parts for note in part.notes]
@@ -129,21 +177,37 @@ class Extraction:
         if all(np.array_equal(seconds, clocks[0], equal_nan=True) for seconds in clocks):
             values = np.hstack([part.values for part in parts])
             return replace(parts[0], names=names, values=values, notes=notes)
-        order = np.argsort(clocks[leader], kind="stable")[: np.isfinite(clocks[leader]).sum()]
-        times, values = clocks[leader][order], np.full((len(clocks[leader]), len(parts)), np.nan)
-        for place, (seconds, part) in enumerate(zip(clocks, parts, strict=True)):
-            own = np.argsort(seconds, kind="stable")
-            own = own[seconds[own] <= times.max(initial=-np.inf)]
-            if not len(own) or seconds[own[-1]] < times[0]:
+        times = np.sort(clocks[leader][np.isfinite(clocks[leader])])
+        usual = np.median(np.diff(times)) if len(times) > 1 else 0.0
+        for seconds, name in zip(clocks, names, strict=True):
+            if not len(times) or not ((seconds <= times[-1]).any() and (seconds >= times[0]).any()):
                 raise UsageError(
-                    f"{self._table.path.name}: the times of {names[place]!r} and "
+                    f"{self._table.path.name}: the times of {name!r} and "
                     f"{names[leader]!r} do not overlap"
                 )
-            nearest = np.searchsorted((times[1:] + times[:-1]) / 2, seconds[own])
-            values[order[nearest], place] = part.values[own, 0]
-        values[:, leader] = parts[leader].values[:, 0]
+            inside = seconds[(seconds > times[0]) & (seconds < times[-1])]
+            lone = inside[np.abs(times[_nearest(times, inside)] - inside) > usual]
+            times = np.sort(np.append(times, np.unique(lone)))
+        values = np.full((len(times), len(parts)), np.nan)
+        for place, (seconds, part) in enumerate(zip(clocks, parts, strict=True)):
+            own = np.argsort(seconds, kind="stable")
+            own = own[seconds[own] <= times[-1]]
+            values[_nearest(times, seconds[own]), place] = part.values[own, 0]
         notes.append(f"each tag has its own times, and was put on those of {names[leader]!r}")
-        return replace(parts[leader], names=names, values=values, notes=notes)
+        merged = replace(parts[leader].times or Times(times), seconds=times)
+        return replace(parts[leader], names=names, values=values, times=merged, notes=notes)
+
+
+def _nearest(times: NDArray[np.float64], others: NDArray[np.float64]) -> NDArray[np.intp]:
+    return np.searchsorted((times[1:] + times[:-1]) / 2, others)
+
+
+def _variety(cells: Cells) -> int:
+    """How many numbers a column shows. 0 for text, and 1 for a row count or a second clock."""
+    sample = [text for text in cells[:: 1 + len(cells) // 2000] if is_value(text)]
+    if not sample or clock.kind_of(sample) != "number":
+        return 0
+    return 1 if clock.is_counting(sample) else 1 + len(set(sample))
 
 
 def _decimal_mark(table: Table) -> str | None:

@@ -1,5 +1,6 @@
 """Cells to numbers, however they were typed."""
 
+import contextlib
 import re
 import unicodedata
 from collections import Counter
@@ -44,13 +45,17 @@ def decimal_marks(cells: Iterable[str]) -> Counter[str]:
 
 
 def parse_numbers(
-    cells: list[str], name: str, mark: str | None, forced: bool = False
+    cells: NDArray[np.object_], name: str, mark: str | None, forced: bool = False
 ) -> NDArray[np.float64]:
     """NaN for a bad cell. `mark` is the file's decimal mark, for a column that shows none."""
-    codes, distinct = pd.factorize(np.array(cells, dtype=object))
+    with contextlib.suppress(ValueError):  # most columns hold plain numbers and nothing else
+        if mark != "," or "." not in (text := "\0".join(cells)):
+            plain = np.array(text.replace(",", ".").split("\0") if mark == "," else cells, float)
+            return np.where(np.abs(plain) < 1e30, plain, np.nan).reshape(len(cells))
+    codes, distinct = pd.factorize(cells)
     plain = np.array(pd.to_numeric(distinct, errors="coerce"), dtype=float)
     odd = np.flatnonzero(np.isnan(plain))
-    shown = decimal_marks([*distinct[odd[:2000]], *distinct[:: 1 + len(distinct) // 2000]])
+    shown = decimal_marks([*distinct[odd[:300]], *distinct[:: 1 + len(distinct) // 300]])
     if shown and not forced:
         mark = shown.most_common(1)[0][0]
     if mark == ",":

@@ -21,7 +21,7 @@ def _subject(table: Table, column: int) -> set[str]:
     return set(re.findall(r"[^\W_]+", name.casefold())) - _NAMES if table.headers else set()
 
 
-def _is_quality(table: Table, column: int) -> bool:
+def is_quality(table: Table, column: int) -> bool:
     cells = table.sampled(column)
     numbered = "192" in cells and bool(_NAMES & set(words_of(table.name(column))))
     return numbered or sum(bool(_VERDICT.match(text)) for text in cells) > len(cells) / 2
@@ -29,7 +29,7 @@ def _is_quality(table: Table, column: int) -> bool:
 
 def quality_columns(table: Table, chosen: list[int]) -> list[int | None]:
     """One for each chosen column, or None."""
-    subjects = {it: _subject(table, it) for it in range(table.width) if _is_quality(table, it)}
+    subjects = {it: _subject(table, it) for it in range(table.width) if is_quality(table, it)}
     return [_quality_of(column, _subject(table, column), subjects) for column in chosen]
 
 
@@ -45,6 +45,6 @@ def _quality_of(column: int, own: set[str], subjects: dict[int, set[str]]) -> in
     return next(iter(named + of_the_row), None)
 
 
-def is_bad(cells: list[str]) -> NDArray[np.bool_]:
+def is_bad(cells: NDArray[np.object_]) -> NDArray[np.bool_]:
     bad = {text: not _GOOD.fullmatch(text.strip()) for text in set(cells)}
     return np.array([bad[text] for text in cells], bool)

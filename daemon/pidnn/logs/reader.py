@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pidnn.errors import PidnnError, UsageError
-from pidnn.logs.layouts import Extraction
+from pidnn.logs.layouts import Extraction, Signals
 from pidnn.logs.numbers import NO_READING
 from pidnn.logs.rows import is_value
 from pidnn.logs.table import Table, open_table
@@ -24,8 +25,20 @@ class Log:
     values: NDArray[np.float64]  # a row for each of the file's, in its order; NaN for a bad cell
     timeline: Timeline
     timed: bool  # False if the period is unknown, and so counted as 1
-    notes: tuple[str, ...]  # what was found and what was done about it
+    findings: tuple[str, ...]  # of the clock and the layout
     doubt: str  # why the period may be wrong
+    seconds: NDArray[np.float64] | None = None  # each row's time, as the file has it
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was found, and what was done about it."""
+        bad = zip(self.names, np.isnan(self.values)[self.timeline.order].sum(axis=0), strict=True)
+        cells = (f"{count(int(n), 'bad or empty cell')} in {name!r}" for name, n in bad if n)
+        return (*self.findings, *cells)
+
+    def only(self, places: Sequence[int]) -> "Log":
+        names = tuple(self.names[it] for it in places)
+        return replace(self, names=names, values=self.values[:, list(places)])
 
     @property
     def period(self) -> float:
@@ -52,37 +65,60 @@ class Log:
                 )
 
 
+@dataclass(frozen=True)
+class Reading:
+    """How to read a file, where it leaves that open.
+
+    `time` names the time column, or a date and a time of day; by default they are found.
+    `period` says that the rows are that many seconds apart, whatever any clock says.
+    """
+
+    time: Sequence[str] = ()
+    period: float | None = None
+    time_unit: str | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+
+    def __post_init__(self) -> None:
+        period, time = self.period, self.time
+        if period is not None and not SHORTEST_PERIOD <= period <= LONGEST_PERIOD:
+            raise UsageError(
+                f"--period must be from {SHORTEST_PERIOD:g} to {LONGEST_PERIOD:g} s, not {period:g}"
+            )
+        if (period is not None and (time or self.time_unit)) or len(time) > 2:
+            raise UsageError("give --period, or --time once, or --time twice for a date and a time")
+        if self.decimal not in (None, ".", ","):
+            raise UsageError("--decimal must be '.' or ','")
+
+
+class LogFile:
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self.table, self._period = open_table(path, reading.sheet), reading.period
+        self.layout = Extraction(self.table, reading.decimal, reading.time_unit, reading.time)
+        self.header = [self.table.name(column) for column in range(self.table.width)]
+
+    def read(self, columns: Sequence[str], resample_to: float | None = None) -> Log:
+        """The named or numbered columns, or tags."""
+        return _on_clock(self.table, self.layout.signals(columns), self._period, resample_to)
+
+
 def read_log(
     path: Path,
     columns: Sequence[str],
     *,
-    time: Sequence[str] = (),
-    period: float | None = None,
-    time_unit: str | None = None,
     resample_to: float | None = None,
-    sheet: str | None = None,
-    decimal: str | None = None,
     known_as: Sequence[str] = (),
+    **reading: Any,
 ) -> Log:
-    """Read the named or numbered columns.
-
-    `time` names the time column, or a date and a time of day; by default they are found.
-    `period` says that the rows are that many seconds apart, whatever any clock says.
-    `known_as` is the columns' names in another log, which stand if this one has them too.
-    """
-    if period is not None and not SHORTEST_PERIOD <= period <= LONGEST_PERIOD:
-        raise UsageError(
-            f"--period must be from {SHORTEST_PERIOD:g} to {LONGEST_PERIOD:g} s, not {period:g}"
-        )
-    if (period is not None and (time or time_unit)) or len(time) > 2:
-        raise UsageError("give --period, or --time once, or --time twice for a date and a time")
-    if decimal not in (None, ".", ","):
-        raise UsageError("--decimal must be '.' or ','")
-    table = open_table(path, sheet)
-    header = [table.name(column) for column in range(table.width)]
-    if known_as and all(header.count(name) == 1 for name in known_as):
+    """`known_as` is the columns' names in another log, which stand if this one has them too."""
+    file = LogFile(path, Reading(**reading))
+    if known_as and all(file.header.count(name) == 1 for name in known_as):
         columns = known_as
-    found = Extraction(table, decimal, time_unit).signals(columns, time)
+    return file.read(columns, resample_to)
+
+
+def _on_clock(table: Table, found: Signals, period: float | None, resample_to: float | None) -> Log:
+    path = table.path
     values, times, notes, doubt = found.values, found.times, [], ""
     if times and not period:
         where = f"{path.name}: {found.time_source}"
@@ -100,19 +136,16 @@ def read_log(
         if times and np.sum(np.diff(times.seconds) < 0) > np.sum(np.diff(times.seconds) > 0):
             timeline = replace(timeline, places=timeline.places[::-1], order=timeline.order[::-1])
     notes += found.notes
-    for name, bad in zip(found.names, np.isnan(values[timeline.order]).sum(axis=0), strict=True):
-        if bad:
-            notes.append(f"{count(int(bad), 'bad or empty cell')} in {name!r}")
-    timed = bool(times or period)
+    timed, seconds = bool(times or period), times.seconds if times and not period else None
     spacing = f"at {timeline.period:g} s" if timed else "with no time column, taken as even"
     summary = f"{count(len(timeline.order), 'row')} {spacing}"
-    return Log(path, found.names, values, timeline, timed, (summary, *notes), doubt)
+    return Log(path, found.names, values, timeline, timed, (summary, *notes), doubt, seconds)
 
 
 def _before_summary(table: Table, rows: int) -> int:
     """With no clock to give it away, a row of totals is known by its label."""
     labelled = [i for i in range(table.width) if table.sampled(i)][:1]
-    last = table.columns(labelled)[0][-5:] if rows < 200_000 else []
+    last = table.columns(labelled)[labelled[0]][-5:].tolist() if rows < 200_000 else []
     while (
         last
         and last[-1].strip()

@@ -9,11 +9,18 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from pidnn.errors import UsageError
+from pidnn.logs.blocks import as_stacked
 from pidnn.logs.rows import SAMPLE_ROWS, Row, Rows, count_values, is_value, readings
 
 MOST_ROWS = 5_000_000
+CHUNK_CELLS = 1_000_000  # are held as text at one time
+Cells: TypeAlias = NDArray[np.object_]
 
 
 class NoSuchColumnError(UsageError):
@@ -29,7 +36,7 @@ class Table:
     first_row: int
     all_rows: Rows
 
-    @property
+    @functools.cached_property
     def width(self) -> int:
         return max(_usual_width(self.sample), *map(_filled_width, self.headers[:1]), 0)
 
@@ -72,28 +79,36 @@ class Table:
             f"{self.path.name} has no column {wanted!r}.{hint} Its columns: {listed}"
         )
 
-    def columns(self, wanted: Sequence[int]) -> list[list[str]]:
-        """These columns of every row of data. Empty rows, comments and headers are left out."""
-        result: list[list[str]] = [[] for _ in wanted]
+    def chunks(self, wanted: Sequence[int]) -> Iterator[dict[int, Cells]]:
+        """These columns, some rows at a time. Empty rows, comments and headers are left out."""
+        rows, count = self._rows(), 0
+        while block := list(itertools.islice(rows, max(100, CHUNK_CELLS // self.width))):
+            if (count := count + len(block)) > MOST_ROWS:
+                raise UsageError(f"{self.path.name} has more than {MOST_ROWS:,} rows; export less")
+            cells = np.fromiter(itertools.chain.from_iterable(block), object)
+            yield {column: cells[column :: self.width].copy() for column in wanted}
+
+    def columns(self, wanted: Sequence[int]) -> dict[int, Cells]:
+        parts = list(self.chunks(wanted))
+        return {column: np.concatenate([part[column] for part in parts]) for column in wanted}
+
+    def _rows(self) -> Iterator[Row]:
         width, headers = self.width, [[text.strip() for text in row] for row in self.headers]
         starts = {cell(header, 0) for header in headers}
-        for count, row in enumerate(itertools.islice(self.all_rows(), self.first_row, None)):
-            if count == MOST_ROWS:
-                raise UsageError(f"{self.path.name} has more than {MOST_ROWS:,} rows; export less")
-            first = cell(row, 0)
-            if not first[:1].isdigit() and (
-                _is_blank(row) or (first in starts and [text.strip() for text in row] in headers)
+        for row in itertools.islice(self.all_rows(), self.first_row, None):
+            if not (row and row[0][:1].isdigit()) and (
+                _is_blank(row) or (cell(row, 0) in starts and [*map(str.strip, row)] in headers)
             ):
                 continue
-            if len(row) > width and _filled_width(row) > width and is_value(row[width]):
-                row = []  # a stray separator has shifted its cells, so none can be trusted
-            for column, cells in zip(wanted, result, strict=True):
-                cells.append(row[column] if column < len(row) else "")
-        return result
+            if len(row) != width:
+                shifted = _filled_width(row) > width and is_value(row[width])  # a stray separator
+                row = ([] if shifted else row[:width]) + [""] * (width - len(row) * (not shifted))
+            yield row
 
 
 def open_table(path: Path, sheet: str | None = None) -> Table:
     for separator, rows in readings(path, sheet):
+        rows = as_stacked(rows)
         top = list(itertools.islice(rows(), SAMPLE_ROWS))
         first = _first_data_row(top)
         if first is None:
@@ -110,7 +125,10 @@ def open_table(path: Path, sheet: str | None = None) -> Table:
         elif top[first] == [str(i) for i in range(len(top[first]))]:
             first, sample = first + 1, sample[1:]  # the names that pandas gives to bare columns
         return Table(path, headers, sample, separator, first, rows)
-    raise UsageError(f"{path.name} has no table: found no rows with two or more numbers")
+    raise UsageError(
+        f"{path.name} has no table: none of its first {SAMPLE_ROWS} rows has two or more numbers. "
+        "If the table begins later, delete the rows above it"
+    )
 
 
 def _without_margin(rows: Rows, margin: int) -> Iterator[Row]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pidnn.errors import UsageError
 
 BREAK_ROWS = 8  # of NaN between runs, which is more than the fits will bridge
-GAP = 10  # usual steps; a longer silence ends a run
+GAP = 10  # usual steps; a longer silence is reported
 MOST_FILLED = 3  # missing rows in a row
 ON_CHANGE = 0.3  # an input with a value in fewer of the rows is logged only when it changes
 LEAST_UNBROKEN = 20  # rows
@@ -21,8 +21,14 @@ class Timeline:
     period: float
     places: NDArray[np.float64]  # of each of the file's rows, in even rows; NaN if it has no time
     order: NDArray[np.intp]  # the file's rows that have a time, oldest first
-    runs: tuple[slice, ...]  # of `order`
+    runs: tuple[slice, ...]  # of `order`; the even rows do not show the time between them
     notes: tuple[str, ...]
+    gaps: tuple[int, ...] = ()  # places in `order` that follow a silence or a restart
+
+    @property
+    def restarts(self) -> list[int]:
+        """The even row at which each run but the first begins."""
+        return [int(self.places[self.order[run.start]] + 0.5) for run in self.runs[1:]]
 
     @staticmethod
     def even(rows: int, period: float) -> "Timeline":
@@ -80,9 +86,14 @@ def build_timeline(seconds: NDArray[np.float64], period: float | None = None) ->
     gaps = np.flatnonzero(steps > max(GAP * usual, 3 * np.quantile(steps, 0.95))) + 1
     if len(gaps):
         notes.append(f"{count(len(gaps), 'gap')} in time, the longest {steps.max():.6g} s")
-    cuts = [0, *sorted({*restarts.tolist(), *gaps.tolist()}), len(times)]
+    # A gap keeps its length, unless the gaps would then outweigh the rows.
+    lengths = steps[gaps - 1] / usual
+    ranked = np.argsort(lengths)
+    vast = gaps[ranked[np.cumsum(lengths[ranked]) > len(times)]]
+    cuts = [0, *np.union1d(restarts, vast).tolist(), len(times)]
     runs = tuple(itertools.starmap(slice, itertools.pairwise(cuts)))
-    inside = np.delete(steps, np.array(cuts[1:-1], int) - 1)
+    gaps = np.union1d(restarts, gaps)
+    inside = np.delete(steps, gaps - 1)
     regular = np.abs(inside / usual - 1) < 0.5
     own = max(
         float(inside[regular].mean()) if regular.any() else usual, inside.mean() / MOST_GROWTH
@@ -106,7 +117,7 @@ def build_timeline(seconds: NDArray[np.float64], period: float | None = None) ->
         ).all()
         places[order[run]] = start + (whole if jitter else elapsed)
         start = int(places[order[run.stop - 1]] + 0.5) + 1 + BREAK_ROWS
-    return Timeline(period, places, order, runs, tuple(notes))
+    return Timeline(period, places, order, runs, tuple(notes), tuple(gaps.tolist()))
 
 
 def _sorted_if_jumbled(

@@ -46,7 +46,7 @@ def run_trial(model: Model, log: Log, warm_up: int) -> Trial:
     simulated = model.simulate(u, y[:rows])
     predictions = interpolate(simulated, places)
     # After a gap or a restart the plant's state is not the model's, and only the first is given.
-    scored = order[warm_up : next(run.stop for run in log.timeline.runs if run.stop > warm_up)]
+    scored = order[warm_up : next((it for it in log.timeline.gaps if it > warm_up), None)]
     measured = np.ma.masked_invalid(log.values[scored, count:])
     error = np.ma.sqrt(((measured - predictions[scored]) ** 2).mean(axis=0))
     return Trial(predictions, error.filled(np.nan), measured.std(axis=0).filled(np.nan))

@@ -1,5 +1,7 @@
 """The page that `pidnn tune` writes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from pidnn.identify.low_order.fit import ProcessFit
@@ -7,23 +9,40 @@ from pidnn.learn.tuning import Refusal, Tuning, closed_loop_steps
 from pidnn.report import tuning_text as text
 from pidnn.report.page import MEASURED, MODEL, OTHER, Section, render, trend
 
+MS_EXPLAINED = (
+    "Ms, the peak sensitivity, is the most by which the loop magnifies any disturbance. "
+    "1.2 is calm, 1.5 is a safe choice, and above 2 the loop rings."
+)
+
 
 def tuning_page(
-    title: str, data: Section, result: Tuning | Refusal, span_ratio: float | None
+    title: str,
+    data: Section,
+    result: Tuning | Refusal,
+    names: Sequence[str],
+    spans: tuple[float, float] | None,
 ) -> str:
+    """`names` are the output's, the pv's and any other inputs'."""
     if isinstance(result, Refusal):
-        sections = [
-            data,
-            *([_model_section(result.fit, "Model, not trusted")] if result.fit else []),
-        ]
+        untrusted = [_model_section(result.fit, "Model, not trusted", names)] if result.fit else []
+        sections = [data, *untrusted]
         return render(title, str(result).replace("no gains", "No gains", 1), sections, refused=True)
-    gains, units = result.gains, "per cent of the ranges" if span_ratio else "the log's units"
+    gains, span_ratio = result.gains, spans[0] / spans[1] if spans else None
     kp, ti, td = map(text.short, (gains.kp, gains.ti, gains.td))
-    verdict = f"kp {kp}, ti {ti} s, td {td} s. {text.robustness_line(result)}."
+    verdict = (
+        f"kp {kp} units of {names[0]} per unit of {names[1]}, ti {ti} s, td {td} s. "
+        f"The controller is {text.action_line(result)}."
+    )
     sections = [
         Section(
             "Gains",
-            f"One controller in each vendor's form, in {units}.",
+            "One controller in each vendor's form. Use the row that your controller's manual has.",
+            notes=[
+                f"{text.units_line(names, spans)}.",
+                f"They suit a controller that runs every {text.short(result.period)} s, or faster.",
+                f"{text.robustness_line(result)}.",
+                MS_EXPLAINED,
+            ],
             table=text.forms_table(gains, span_ratio),
         ),
         Section(
@@ -32,7 +51,7 @@ def tuning_page(
             code=text.configuration_block(result),
         ),
         closed_loop_section(result),
-        _model_section(result.fit, "Model"),
+        _model_section(result.fit, "Model", names),
         data,
     ]
     return render(title, verdict, sections)
@@ -58,12 +77,12 @@ def closed_loop_section(tuning: Tuning) -> Section:
     return section
 
 
-def _model_section(fit: ProcessFit, title: str) -> Section:
+def _model_section(fit: ProcessFit, title: str, names: Sequence[str]) -> Section:
     explained = max(fit.explained, 0)
     words = (
         f"{text.model_line(fit).capitalize()}. It explains {explained:.1%} of the pv's variance."
     )
-    section = Section(title, words, table=text.model_table(fit))
+    section = Section(title, words, table=text.model_table(fit, names[2:]))
     with section.plot(2, height=2.2) as ((above,), (below,)):
         trend(above, fit.times, fit.measured, MEASURED, "measured")
         trend(above, fit.times, fit.fitted, MODEL, "model, free run")

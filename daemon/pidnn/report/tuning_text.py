@@ -1,10 +1,11 @@
 """A tuning in words and tables, for the terminal, the report and JSON alike."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from pidnn.control.forms import Form, Gains, TimeUnit, to_form
-from pidnn.identify.low_order.fit import ProcessFit
+from pidnn.identify.low_order.fit import FIELDS, ProcessFit
 from pidnn.learn.tuning import Tuning, sampled
 from pidnn.tuning.rules import amigo, simc
 
@@ -31,7 +32,7 @@ def model_line(fit: ProcessFit) -> str:
     return f"{model.kind}; {gain}{lag}, apparent dead time {short(dead_time)} s"
 
 
-def model_table(fit: ProcessFit) -> list[list[str]]:
+def model_table(fit: ProcessFit, inputs: Sequence[str]) -> list[list[str]]:
     model, rows = fit.model, [["parameter", "estimate", "95 % confidence"]]
     names = {
         "gain": "gain",
@@ -44,7 +45,24 @@ def model_table(fit: ProcessFit) -> list[list[str]]:
             rows.append(
                 [name, short(getattr(model, field)), " to ".join(map(short, fit.interval(field)))]
             )
-    return rows
+    others = zip(inputs, fit.others, strict=True)
+    return rows + [[f"gain from {name}", short(other.gain), ""] for name, other in others]
+
+
+def action_line(tuning: Tuning) -> str:
+    if tuning.output_raises_pv:
+        return "reverse acting, as for a heater: the output must fall when the pv rises"
+    return "direct acting, as for a cooler: the output must rise when the pv rises"
+
+
+def units_line(names: Sequence[str], spans: tuple[float, float] | None) -> str:
+    """`names` begin with the output's and the pv's; `spans` are the pv's and the output's."""
+    if spans is None:
+        return (
+            f"P is in units of {names[0]!r} per unit of {names[1]!r}. If your controller works "
+            "in per cent of its ranges, give --pv-span and --output-span"
+        )
+    return f"P is in per cent of the spans: {spans[0]:g} for the pv and {spans[1]:g} for the output"
 
 
 def robustness_line(tuning: Tuning) -> str:
@@ -97,10 +115,9 @@ def configuration_block(tuning: Tuning) -> str:
     return "\n".join([*lines, f"output_raises_pv = {str(tuning.output_raises_pv).lower()}"])
 
 
-def as_json(tuning: Tuning, span_ratio: float | None) -> dict[str, Any]:
+def as_json(tuning: Tuning, span_ratio: float | None, inputs: Sequence[str]) -> dict[str, Any]:
     fit, model, gains = tuning.fit, tuning.fit.model, tuning.gains
     time_constant, dead_time = model.first_order()
-    fields = ("gain", "dead_time", "lag", "inertia", "third_lag", "lead")
     margins = ("ms", "gain_margin", "phase_margin", "delay_margin")
     return {
         "gain": model.gain,
@@ -111,12 +128,14 @@ def as_json(tuning: Tuning, span_ratio: float | None) -> dict[str, Any]:
         "ti": gains.ti,
         "td": gains.td,
         "output_raises_pv": tuning.output_raises_pv,
+        "action": "reverse" if tuning.output_raises_pv else "direct",
         "period": tuning.period,
         **{name: _finite(getattr(tuning.margins, name)) for name in margins},
         "worst_ms": _finite(tuning.worst_ms),
         "explained": fit.explained,
-        "model": {"kind": model.kind, **{name: getattr(model, name) for name in fields}},
-        "confidence": {name: fit.interval(name) for name in fields},
+        "model": {"kind": model.kind, **{name: getattr(model, name) for name in FIELDS}},
+        "confidence": {name: fit.interval(name) for name in FIELDS},
+        "inputs": {name: it.gain for name, it in zip(inputs, fit.others, strict=True)},
         "forms": {
             f"{form}_{unit}": to_form(gains, form, unit, span_ratio or 1.0)
             for form, unit, _, _ in VENDOR_FORMS

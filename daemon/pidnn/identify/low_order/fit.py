@@ -1,37 +1,45 @@
-"""Fit a low-order process model to any record of a loop's output and pv.
+"""The simplest process model that a record supports, checked against the plainest fit.
 
-The pv is the model's response, plus a level and a fading start for each run, plus coloured
-noise. The noise is whitened before the errors are squared, which is what keeps loads and
-feedback from biasing the model. Gain, levels and starts are linear and are solved exactly; the
-time constants and the dead time are searched on a grid and then by Levenberg-Marquardt.
+Modelling the disturbances keeps loads and feedback from biasing a model. It also lets a wrong
+model pass its errors off as a load. So a model counts only if it reproduces the record in a
+free run about as well as one lag and a dead time do, and agrees with them on sign and size.
 """
 
-import itertools
 import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from pidnn.diagnose.oscillation import persistence
+from pidnn.identify.low_order.likelihood import Likelihood
 from pidnn.identify.low_order.model import ProcessModel
-from pidnn.identify.records import Run, block_means, busiest, despiked, split_runs
+from pidnn.identify.low_order.record import LoopRecord
+from pidnn.identify.low_order.search import Estimate, Search
+from pidnn.identify.low_order.uncertainty import draw_models
 from pidnn.nn.jit import Floats
-from pidnn.nn.levenberg import difference_jacobian, levenberg_marquardt
 
-FIRST_ROWS = 1000  # the search starts on block means of about this many rows
-MOST_ROWS = 16_000  # and a finer look takes the busiest stretches, up to this many
+FIRST_ROWS = 800  # the search starts on block means of about this many rows
 ROWS_IN_DEAD_TIME = 8  # blocks any longer would blur the dead time
-NOISE_ORDER = 12
-NOISE_FLOOR = 0.004  # of the pv's spread: no model of this order is trusted more closely
 WORTH_A_PARAMETER = 0.03  # the share of the error that one more parameter must remove
+LEVELS_OFF = 10.0  # deviance by which a pv must be seen to level off, or it is an integrator
+ROUGH_SIZE = 1.6  # times the plain fit's response, or that over this
+MISFIT_FACTOR, MISFIT_SLACK = 1.5, 0.08  # on the share of the variance that the plain fit leaves
+NEAR_PERFECT = 0.02  # a plain fit that leaves no more stands against any likelier model
+WIDEST_GAIN = 3.0  # the top of the gain's interval over its bottom, if the gain is to be known
+LEAST_GAIN_ERROR = 0.005
 DRAWS = 40
+FIELDS = ("gain", "dead_time", "lag", "inertia", "third_lag", "lead")
 
 
 @dataclass(frozen=True)
 class ProcessFit:
     model: ProcessModel
+    others: tuple[ProcessModel, ...]  # from each other input to the pv
+    plain: ProcessModel  # one lag and a dead time, by the least error in a free run
+    confirmed: bool  # whether the model agrees with it
     plausible: tuple[ProcessModel, ...]  # drawn from the estimate's uncertainty
     rivals: tuple[ProcessModel, ...]  # of other shapes, which fit as well
+    intervals: dict[str, tuple[float, float]]
     explained: float  # the share of the pv's variance that the free run explains
     evidence: float  # twice the log likelihood ratio against "the output does nothing"
     noise: float  # the pv's unpredictable part, as a standard deviation
@@ -42,321 +50,158 @@ class ProcessFit:
 
     def interval(self, name: str) -> tuple[float, float]:
         """About 95 % confidence for one of the model's fields."""
-        centre = float(getattr(self.model, name))
-        spread = 2 * math.sqrt(np.mean([(getattr(m, name) - centre) ** 2 for m in self.plausible]))
-        signed = name in ("gain", "lead")
-        return centre - spread if signed else max(0.0, centre - spread), centre + spread
-
-
-@dataclass(frozen=True)
-class _Shape:
-    second_order: bool = False
-    lead: bool = False
-    integrating: bool = False
-    steady_start: bool = False
-    third_lag: bool = False
+        return self.intervals[name]
 
     @property
-    def size(self) -> float:
-        order = 1 + self.second_order + self.third_lag
-        start = 0 if self.steady_start else order + self.integrating
-        # A lead can mimic a load or a dead time, so it has to earn more.
-        return 2 + order - self.third_lag / 2 + 2 * self.lead - 1.5 * self.integrating + start
+    def gain_is_known(self) -> bool:
+        low, high = sorted(it * math.copysign(1, self.model.gain) for it in self.interval("gain"))
+        return high < WIDEST_GAIN * low
 
 
-@dataclass(frozen=True)
-class _Trial:
-    shape: _Shape
-    model: ProcessModel
-    variance: float  # of the whitened errors
-    whitener: Floats
-
-
-class _Problem:
-    """The record at one resolution."""
-
-    def __init__(self, runs: list[Run], period: float, stride: int) -> None:
-        self.runs = [
-            Run(run.start, block_means(run.u - run.u[0], stride), block_means(run.y, stride))
-            for run in busiest(runs, MOST_ROWS * stride, 8 * stride)
-        ]
-        self.period, self.step = period, period * stride
-        self.early = period * (stride - 1) / 2
-        self.rows = sum(len(run.y) for run in self.runs)
-        self.breaks = np.cumsum([len(run.y) for run in self.runs])[:-1]
-        self.span = self.step * max(len(run.y) for run in self.runs)
-        self.spread = float(np.concatenate([run.y - run.y.mean() for run in self.runs]).std())
-        self.floor = (NOISE_FLOOR * self.spread) ** 2
-
-    def model(self, shape: _Shape, point: Floats) -> ProcessModel:
-        def seconds(log: float) -> float:
-            return math.exp(min(max(log, math.log(self.step / 20)), math.log(20 * self.span)))
-
-        lag = seconds(point[0])
-        dead_time = min(abs(point[1]) * self.step, self.span / 2)
-        inertia = seconds(point[2]) ** 2 if shape.second_order else 0.0
-        lead = point[-1] * self.step if shape.lead else 0.0
-        third = seconds(point[3]) if shape.third_lag else 0.0
-        inertia = min(inertia, 2500 * lag**2)
-        return ProcessModel(1.0, lag, dead_time, inertia, lead, shape.integrating, third)
-
-    def point(self, shape: _Shape, model: ProcessModel) -> Floats:
-        point = [math.log(model.lag), max(model.dead_time / self.step, 0.05)]
-        point += [math.log(model.inertia) / 2] if shape.second_order else []
-        point += [math.log(model.third_lag)] if shape.third_lag else []
-        return np.array(point + [model.lead / self.step] * shape.lead)
-
-    def parts(self, shape: _Shape, model: ProcessModel, whitener: Floats) -> tuple[Floats, Floats]:
-        """The whitened response and pv, less what each run's level and start explain."""
-        shifted = replace(model, dead_time=model.dead_time - self.early)
-        pieces = []
-        for run in self.runs:
-            times = np.arange(len(run.y)) * self.step
-            columns = [shifted.simulate(self.step, run.u), run.y, np.ones(len(times))]
-            if not shape.steady_start:
-                modes = [np.exp(p * times if p.imag else p.real * times) for p in model.poles()]
-                columns += [modes[0].real, *(m.imag + m.real for m in modes[1:])]
-                columns += [times / self.span] * shape.integrating
-            table = np.array([np.convolve(column, whitener)[: len(times)] for column in columns])
-            products = table[2:] @ table.T
-            gram = products[:, 2:] + np.diag(1e-11 * products[:, 2:].diagonal() + 1e-300)
-            pieces.append(table[:2] - np.linalg.solve(gram, products[:, :2]).T @ table[2:])
-        response, pv = np.concatenate(pieces, axis=1)
-        return response, pv
-
-    def errors(self, shape: _Shape, model: ProcessModel, whitener: Floats) -> tuple[Floats, float]:
-        """The whitened errors at the best gain, and that gain."""
-        response, pv = self.parts(shape, replace(model, gain=1.0), whitener)
-        gain = float(response @ pv / (response @ response + 1e-300))
-        return pv - gain * response, gain
-
-    def free_run_errors(self, shape: _Shape, model: ProcessModel) -> Floats:
-        response, pv = self.parts(shape, model, np.ones(1))
-        return pv - response
-
-    def whitener(self, errors: Floats) -> Floats:
-        """The filter that turns these errors, and a floor of white noise, into white noise."""
-        order = min(NOISE_ORDER, round(self.span / self.step) // 15)
-        runs = np.split(errors, self.breaks)
-        lagged = np.concatenate(
-            [sliding_window_view(run, order + 1)[:, ::-1] for run in runs if len(run) > order]
-        )
-        sums = lagged.T @ lagged + (self.floor * self.rows + 1e-300) * np.eye(order + 1)
-        return np.append(1.0, -np.linalg.solve(sums[1:, 1:], sums[1:, 0]))
-
-    def variance(self, whitened: Floats, whitener: Floats) -> float:
-        return float(np.mean(whitened**2) + self.floor * (whitener @ whitener))
-
-    def refine(self, shape: _Shape, model: ProcessModel, whitener: Floats, rounds: int) -> _Trial:
-        """Alternate between the model and the noise."""
-        for _ in range(rounds):
-            model = self._descend(shape, model, whitener)
-            whitener = self.whitener(self.free_run_errors(shape, model))
-        errors, _ = self.errors(shape, model, whitener)
-        return _Trial(shape, model, self.variance(errors, whitener), whitener)
-
-    def _descend(self, shape: _Shape, start: ProcessModel, whitener: Floats) -> ProcessModel:
-        def residuals(point: Floats) -> Floats:
-            return self.errors(shape, self.model(shape, point), whitener)[0]
-
-        def normal_equations(point: Floats) -> tuple[Floats, Floats]:
-            jacobian, errors = difference_jacobian(residuals, point, 1e-4)
-            return jacobian.T @ jacobian, jacobian.T @ errors
-
-        best = levenberg_marquardt(
-            lambda point: float(np.sum(residuals(point) ** 2)),
-            normal_equations,
-            self.point(shape, start),
-            iterations=20,
-            tolerance=3e-4,
-        )
-        model = self.model(shape, best.weights)
-        return replace(model, gain=self.errors(shape, model, whitener)[1])
-
-    def score(self, trial: _Trial) -> float:
-        price = max(WORTH_A_PARAMETER, math.log(self.rows) / self.rows)
-        model = trial.model
-        # A very slow inverse response is a drift in disguise, and a lead on a resonance is a
-        # limit cycle: either would turn the loop's sign or phase around.
-        if model.lead < -self.span / 12 or (model.lead > 0 and model.damping < 1):
-            return math.inf
-        return math.log(trial.variance + 1e-300) + price * trial.shape.size
-
-    def draws(self, trial: _Trial) -> tuple[ProcessModel, ...]:
-        """Models from the estimate's covariance, widened for errors that are not quite white."""
-        shape, centre = trial.shape, self.point(trial.shape, trial.model)
-
-        def residuals(point: Floats) -> Floats:
-            response, pv = self.parts(shape, self.model(shape, point[1:]), trial.whitener)
-            return np.asarray(pv - point[0] * trial.model.gain * response)
-
-        jacobian, errors = difference_jacobian(residuals, np.append(1.0, centre), 1e-4)
-        # What the data leaves open is bounded by what the search would have allowed.
-        reach = max(1.0, trial.model.first_order()[1] / self.step)
-        limits = np.array(
-            [10, 1, reach, *[1] * (shape.second_order + shape.third_lag), *[reach] * shape.lead]
-        )
-        information = jacobian.T @ jacobian / (2 * trial.variance + 1e-300) + np.diag(limits**-2.0)
-        values, vectors = np.linalg.eigh(information)
-        rng = np.random.default_rng(0)  # fixed, so that one record always gives the same gains
-        normal = rng.standard_normal((DRAWS // 2, len(limits)))
-        shifts = normal / np.sqrt(np.maximum(values, 1e-12)) @ vectors.T
-        apart = 1 / math.sqrt(information[0, 0])  # the gain's variance, were all else known
-        allowed = errors @ errors + 2 * trial.variance * (4 * len(limits) + 8)
-        drawn = []
-        for shift in (*shifts, *-shifts):
-            # The covariance is a straight-line guess: draw back from where the fit says no.
-            for share in (1.0, 0.5, 0.25, 0.1, 0.0):
-                model = self.model(shape, centre + share * shift[1:])
-                moved, gain = self.errors(shape, model, trial.whitener)
-                if moved @ moved <= allowed:
-                    break
-            drawn.append(replace(model, gain=gain * (1 + apart * rng.standard_normal())))
-        return tuple(drawn)
-
-
-def fit_process(period: float, output: Floats, pv: Floats) -> ProcessFit:
-    """The simplest model that the record supports. Rows with NaN are gaps.
-
-    `output[k]` is held from row k to row k + 1, so `pv[k]` was read before it acted.
-    """
-    runs = [replace(run, y=despiked(run.y)) for run in split_runs(output, pv)]
-    stride = math.ceil(max(len(run.y) for run in runs) / FIRST_ROWS)
-    models: list[ProcessModel] = []
+def fit_process(record: LoopRecord) -> ProcessFit:
+    """An output is held from its row to the next, so that row's pv was read before it acted."""
+    stride = math.ceil(max(len(run.y) for run in record.runs) / FIRST_ROWS)
+    earlier: list[ProcessModel] = []
     while True:
-        problem = _Problem(runs, period, stride)
-        best, rivals = _choose(problem, models)
-        models, fit = [best.model], _describe(problem, best, rivals)
+        contest = _Contest(Likelihood(record, stride), earlier)
+        best, confirmed = contest.winner(contest.estimates)
         time_constant, dead_time = best.model.first_order()
         finest = max(dead_time, time_constant / 50) / ROWS_IN_DEAD_TIME
-        if stride == 1 or (problem.step <= finest and fit.explained > 0.5):
-            return fit
-        stride = max(1, stride // 8, min(stride // 2, int(finest / period)))
+        if stride == 1 or (record.period * stride <= finest and contest.misfit(best) < 0.5):
+            break
+        earlier = [best.model]
+        stride = max(1, stride // 8, min(stride // 2, int(finest / record.period)))
+    fit = contest.describe(best, confirmed, record.period)
+    if not (fit.gain_is_known or best.model.integrating):
+        # The pv may level off, but too late for the record to say where.
+        ramp, confirmed = contest.winner([it for it in contest.estimates if it.model.integrating])
+        if confirmed and contest.price(ramp) < contest.price(best) + contest.worth:
+            return contest.describe(ramp, confirmed, record.period)
+    return fit
 
 
-def _choose(problem: _Problem, earlier: list[ProcessModel]) -> tuple[_Trial, list[_Trial]]:
-    """The best trial, and those of other shapes that the record can hardly tell from it."""
-    plain = np.ones(1)
-    of_pv = problem.whitener(np.concatenate([run.y - run.y.mean() for run in problem.runs]))
-    trials: list[_Trial] = []
+def plain_misfit(record: LoopRecord) -> float:
+    """The share of the pv's variance that first-order responses to its inputs leave."""
+    stride = math.ceil(max(len(run.y) for run in record.runs) / FIRST_ROWS)
+    likelihood = Likelihood(record, stride)
+    fits = [Search(likelihood).plain(False, integrating, []) for integrating in (False, True)]
+    return min(_misfit(likelihood, it, False) for it in fits)
 
-    def grow(shape: _Shape, starts: list[ProcessModel], whiteners: list[Floats]) -> _Trial:
-        found = []
-        for whitener in whiteners:
-            costs = [np.sum(problem.errors(shape, start, whitener)[0] ** 2) for start in starts]
-            found.append(problem.refine(shape, starts[int(np.argmin(costs))], whitener, 2))
-        trials.append(min(found, key=problem.score))
-        return trials[-1]
 
-    lags = np.geomspace(problem.step / 2, problem.span, 7)
-    delays = [0.0, *np.geomspace(problem.step, problem.span / 3, 18)]
-    grid = [ProcessModel(1.0, lag, delay) for lag, delay in itertools.product(lags, delays)]
-    grid += [ProcessModel(1.0, max(m.lag, problem.step), m.dead_time) for m in earlier]
-    for steady in (True, False):
-        first = grow(_Shape(steady_start=steady), grid, [plain, of_pv])
-        lag, delay = first.model.lag, first.model.dead_time
-        noises = [plain, first.whitener]
+def _misfit(likelihood: Likelihood, estimate: Estimate, by_changes: bool) -> float:
+    """An integrator sums every load, so it may be judged by the pv's changes."""
+    errors, pv = likelihood.free_run_errors(estimate.hypothesis, estimate.gains), likelihood.pv
+    share = float(np.nanmean(errors**2) / (likelihood.spread**2 + 1e-300))
+    ahead = max(1, len(pv) // 20)
+    missed, moved = (np.nansum((it[ahead:] - it[:-ahead]) ** 2) for it in (errors, pv))
+    return min(share, float(missed / moved)) if by_changes and moved else share
 
-        shares = (0.1, 0.4, 0.8)
-        split = [
-            ProcessModel(
-                1.0, lag + s * delay, (1 - s) * delay, lag * s * delay + problem.step**2 / 9
-            )
-            for s in shares
-        ]
-        ringing = [
-            ProcessModel(1.0, 2 * damping * time, share * delay, time**2)
-            for time in np.geomspace(problem.step, problem.span / 8, 16)
-            for damping, share in itertools.product((0.15, 0.6), (0.1, 0.6))
-        ]
-        shape = _Shape(second_order=True, steady_start=steady)
-        second = grow(
-            shape,
-            split + ringing + [m for m in earlier if m.inertia and not (m.lead or m.third_lag)],
-            noises,
+
+class _Contest:
+    """Every shape, fitted to the record at one resolution."""
+
+    def __init__(self, likelihood: Likelihood, earlier: list[ProcessModel]) -> None:
+        self._likelihood, self._search = likelihood, (search := Search(likelihood))
+        self.worth = max(WORTH_A_PARAMETER * likelihood.rows, math.log(likelihood.rows))
+        output = likelihood.inputs[0]
+        # With one move in the first rows, a start in motion could stand in for any gain.
+        starts = (True, False) if np.ptp(output[max(2, len(output) // 50) :]) else (True,)
+        plains = [search.plain(rest, ramp, earlier) for ramp in (False, True) for rest in starts]
+        self.plain = min(plains, key=self.price)
+        self._horizon = 3 * persistence(output - output.mean(), 0.0) * likelihood.step
+
+        simple = [search.disturbed(it, earlier) for it in plains]
+        firsts, ramps = simple[: len(starts)], simple[len(starts) :]
+        seconds = [search.second_order(it, earlier) for it in firsts]
+        first, second = min(zip(firsts, seconds, strict=True), key=lambda it: self.price(it[1]))
+        ramp = search.with_lead(min(ramps, key=self.price))
+        self.estimates = [*simple, *seconds, *search.richer(first, second), ramp]
+        # The plain fit itself, among the disturbances that it leaves.
+        near = simple[plains.index(self.plain)].hypothesis.disturbance
+        held = search.estimate(replace(self.plain.hypothesis, disturbance=near))
+        self.estimates.append(replace(held, gains=self.plain.gains))
+
+    def price(self, estimate: Estimate) -> float:
+        """The deviance, and what its parameters must earn."""
+        model = estimate.model
+        # A very slow inverse response is a drift in disguise, and a lead on a resonance is a
+        # limit cycle: either would turn the loop's sign or phase around.
+        if model.lead < -self._likelihood.span / 12 or (model.lead > 0 and model.damping < 1):
+            return math.inf
+        size = bool(model.inertia) + bool(model.third_lag) / 2 + 2 * bool(model.lead)
+        size += not estimate.hypothesis.at_rest
+        return estimate.deviance + self.worth * size + LEVELS_OFF * (not model.integrating)
+
+    def misfit(self, estimate: Estimate) -> float:
+        return _misfit(self._likelihood, estimate, estimate.model.integrating)
+
+    def agrees(self, estimate: Estimate) -> bool:
+        model, plain = estimate.model, self.plain.model
+        time = np.array([max(self._horizon, 4 * plain.first_order()[1], self._likelihood.step)])
+        size = float(model.step_response(time)[0] / (plain.step_response(time)[0] or math.nan))
+        allowed = MISFIT_FACTOR * _misfit(self._likelihood, self.plain, model.integrating)
+        return (
+            model.gain * plain.gain > 0
+            and 1 / ROUGH_SIZE < size < ROUGH_SIZE
+            and self.misfit(estimate) < allowed + MISFIT_SLACK
         )
-        slow = second.model.time_constants[0]
-        cubic = [
-            ProcessModel(
-                1.0, 1.8 * fast, share * second.model.dead_time, fast**2, third_lag=size * slow
-            )
-            for fast, size, share in itertools.product(
-                (0.3 * slow, 0.6 * slow, slow), (0.3, 1, 3), (0.2, 0.7)
-            )
+
+    def winner(self, estimates: list[Estimate]) -> tuple[Estimate, bool]:
+        """The cheapest that agrees with the plain fit; or else the cheapest, and False."""
+        ranked = sorted(estimates, key=self.price)
+        best = next(filter(self.agrees, ranked), None)
+        if best and (
+            self.price(best) < self.price(ranked[0]) + self.worth
+            or self.misfit(best) < NEAR_PERFECT
+        ):
+            return best, True
+        return ranked[0], False
+
+    def describe(self, best: Estimate, confirmed: bool, period: float) -> ProcessFit:
+        likelihood, model = self._likelihood, best.model
+        close = [
+            it
+            for it in self.estimates[:-1]
+            if it is not best and it.deviance < best.deviance + 4 and not it.model.lead
         ]
-        third = grow(replace(shape, third_lag=True), cubic, [second.whitener])
-        inverse = _with_leads(third.model) + [m for each in cubic[1::2] for m in _with_leads(each)]
-        grow(replace(third.shape, lead=True), inverse, [third.whitener])
-        wrong_way = [
-            ProcessModel(1.0, 2 * time, share * time, time**2, -size * time)
-            for time in np.geomspace(problem.step, problem.span / 8, 12)
-            for size, share in itertools.product((0.7, 2), (0.1, 0.5))
-        ]
-        tail = [
-            ProcessModel(1.0, lag * (1 + times), delay, times * lag**2, 0.8 * times * lag)
-            for times in (2, 6)
-        ]
-        grow(
-            replace(shape, lead=True),
-            _with_leads(second.model) + tail + wrong_way,
-            [second.whitener, of_pv],
+        drawn = draw_models(likelihood, best)
+        intervals = {name: _interval(name, model, drawn) for name in FIELDS}
+        alike = [it for it in close if it.model.integrating == model.integrating]
+        if rival := min(filter(self.agrees, alike), key=self.price, default=None):
+            ends = [*intervals["gain"], *_interval("gain", model, draw_models(likelihood, rival))]
+            intervals["gain"] = min(ends), max(ends)
+        # Rounding can shift each level of the pv, however long that level is held.
+        shifted = likelihood.resolution / 2 / np.ptp(likelihood.pv[likelihood.known])
+        blur = abs(model.gain) * max(LEAST_GAIN_ERROR, shifted)
+        intervals["gain"] = intervals["gain"][0] - blur, intervals["gain"][1] + blur
+
+        found = likelihood.explain(best.hypothesis)
+        errors = likelihood.free_run_errors(best.hypothesis, best.gains)
+        idle = likelihood.free_run_errors(best.hypothesis, best.gains * (best.gains != model.gain))
+        helps = model.integrating or np.nansum(errors**2) < np.nansum(idle**2)
+        surprises = found.residuals[: len(errors)][likelihood.known]
+        breaks = likelihood.edges[1:-1]
+        return ProcessFit(
+            model=model,
+            others=tuple(
+                replace(it, gain=float(gain))
+                for it, gain in zip(best.hypothesis.others, best.gains[1:], strict=True)
+            ),
+            plain=self.plain.model,
+            confirmed=confirmed,
+            plausible=tuple(drawn[:: len(drawn) // DRAWS][:DRAWS]),
+            rivals=tuple(it.model for it in close),
+            intervals=intervals,
+            explained=1 - self.misfit(best) if helps else 0.0,
+            evidence=self._search.undriven(best).deviance - best.deviance,
+            noise=float(surprises.std() * math.sqrt(likelihood.step / period)),
+            resolution=likelihood.step,
+            times=np.insert(likelihood.times, breaks, np.nan),
+            measured=np.insert(likelihood.pv, breaks, np.nan),
+            fitted=np.insert(likelihood.pv - errors, breaks, np.nan),
         )
 
-        ramps = [
-            ProcessModel(1.0, share * total, (1 - share) * total, integrating=True)
-            for total, share in itertools.product(delays[1:], (0.2, 0.8))
-        ]
-        shape = _Shape(integrating=True, steady_start=steady)
-        ramp = grow(shape, ramps, noises)
-        grow(replace(shape, lead=True), _with_leads(ramp.model), [ramp.whitener])
 
-    # With one move in the first rows, a start in motion could stand in for any gain.
-    ranked = sorted(trials, key=problem.score)
-    moved_early = all(np.ptp(run.u[max(2, len(run.u) // 50) :]) == 0 for run in problem.runs)
-    best, *others = (trial for trial in ranked if trial.shape.steady_start or not moved_early)
-    close = best.variance * (1 + 4 / problem.rows)
-    rivals = [trial for trial in others if trial.variance < close and not trial.shape.lead]
-    return problem.refine(best.shape, best.model, best.whitener, 2), rivals
-
-
-def _with_leads(model: ProcessModel) -> list[ProcessModel]:
-    """Starts in which an inverse response takes the place of some dead time."""
-    delay = model.dead_time
-    return [
-        replace(model, gain=1.0, dead_time=delay * (1 - share), lead=-delay * share * size)
-        for share, size in itertools.product((0.0, 0.5, 0.9), (0.5, 1.0))
-    ]
-
-
-def _describe(problem: _Problem, best: _Trial, rivals: list[_Trial]) -> ProcessFit:
-    errors = problem.free_run_errors(best.shape, best.model)
-    pv = np.concatenate([run.y for run in problem.runs])
-    centred = np.concatenate([run.y - run.y.mean() for run in problem.runs])
-    alone = problem.whitener(centred)
-    unexplained = problem.variance(problem.parts(best.shape, best.model, alone)[1], alone)
-    _, unforced = problem.parts(best.shape, best.model, np.ones(1))
-    times = np.concatenate(
-        [
-            run.start * problem.period + problem.early + np.arange(len(run.y)) * problem.step
-            for run in problem.runs
-        ]
-    )
-    breaks = problem.breaks
-    whitened, _ = problem.errors(best.shape, best.model, best.whitener)
-    explained = float(1 - errors @ errors / (centred @ centred + 1e-300))
-    if drifts := best.model.integrating:  # it sums every load, so it is judged on its changes
-        ahead = max(1, problem.rows // 20)
-        missed, moved = (values[ahead:] - values[:-ahead] for values in (errors, centred))
-        explained = max(explained, float(1 - missed @ missed / (moved @ moved + 1e-300)))
-    return ProcessFit(
-        model=best.model,
-        plausible=problem.draws(best),
-        rivals=tuple(trial.model for trial in rivals),
-        explained=explained if errors @ errors < unforced @ unforced or drifts else 0.0,
-        evidence=problem.rows * math.log((unexplained + 1e-300) / (best.variance + 1e-300)),
-        noise=float(whitened.std() * math.sqrt(problem.step / problem.period)),
-        resolution=problem.step,
-        times=np.insert(times, breaks, np.nan),
-        measured=np.insert(pv, breaks, np.nan),
-        fitted=np.insert(pv - errors, breaks, np.nan),
-    )
+def _interval(name: str, model: ProcessModel, drawn: list[ProcessModel]) -> tuple[float, float]:
+    low, high = np.quantile([getattr(it, name) for it in drawn], [0.025, 0.975]).tolist()
+    return min(low, getattr(model, name)), max(high, getattr(model, name))

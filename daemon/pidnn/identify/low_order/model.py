@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy  # its parts load on first use, which keeps them out of the control process
 from numpy.typing import NDArray
 
-from pidnn.nn.jit import Floats
+from pidnn.nn.jit import Floats, kernel
+
+TINY = 1e-30  # keeps a fading value from the slow, subnormal numbers
 
 
 @dataclass(frozen=True)
@@ -75,31 +76,44 @@ class ProcessModel:
         third = [complex(-1.0003 / self.third_lag)] if self.third_lag else []
         return [1 / far, far / self.inertia, *third]
 
-    def step_response(self, times: Floats) -> Floats:
-        elapsed, poles = np.maximum(times - self.dead_time, 0.0), self.poles()
-        total = (elapsed if self.integrating else np.zeros(len(times))).astype(complex)
+    def modes(self) -> tuple[list[complex], list[complex]]:
+        """Poles p and weights w. At unit gain a step gives sum(w (1 - exp(p t))), plus any ramp."""
+        poles, weights = self.poles(), []
         for i, pole in enumerate(poles):
-            share = 1 + self.lead * pole
+            weight = 1 + self.lead * pole
             for other in poles[:i] + poles[i + 1 :]:
-                share *= other / (other - pole)
-            total -= share * np.expm1(pole * elapsed) / (pole if self.integrating else 1)
-        return np.asarray(self.gain * total.real)
+                weight *= other / (other - pole)
+            weights.append(weight / pole if self.integrating else weight)
+        return poles, weights
 
-    def sampled(self, period: float) -> tuple[Floats, Floats, int]:
-        """(b, a, whole periods of delay): exact for an output that is held between samples."""
-        roots = [cmath.exp(pole * period) for pole in self.poles()] + [1.0] * self.integrating
-        a = np.ones(1, complex)
-        for root in roots:
-            a = np.convolve(a, [1, -root])
-        delay = math.floor(self.dead_time / period)
-        steps = self.step_response((delay + np.arange(len(a) + 1.0)) * period)
-        steps[1:] -= steps[:-1].copy()
-        return np.convolve(a.real, steps)[: len(a) + 1], a.real, delay
+    def step_response(self, times: Floats) -> Floats:
+        elapsed = np.maximum(times - self.dead_time, 0.0)
+        lagging = sum(w * np.expm1(p * elapsed) for p, w in zip(*self.modes(), strict=True))
+        return np.asarray(self.gain * (self.integrating * elapsed - np.real(lagging)))
 
     def simulate(self, period: float, moves: Floats) -> Floats:
         """The pv's change from rest, for the output's change. A move acts after its own row."""
-        b, a, delay = self.sampled(period)
-        if delay < 0:  # block averages lead the blocks' starts, which the fit takes off the delay
-            moves = np.append(moves, moves[-1])
-            return np.asarray(scipy.signal.lfilter(b, a, moves)[1:])
-        return np.concatenate([np.zeros(delay), scipy.signal.lfilter(b, a, moves)])[: len(moves)]
+        poles, weights = map(np.array, self.modes())
+        ramp, moves = self.integrating * float(period), np.array(moves, float)
+        return self.gain * respond(poles * period, weights, ramp, self.dead_time / period, moves)
+
+
+@kernel
+def respond(
+    poles: NDArray[Any], weights: NDArray[Any], ramp: float, delay: float, moves: Floats
+) -> Floats:
+    """Exact for moves that are held between rows. Times are in rows, and the delay is above -1."""
+    whole = math.floor(delay)
+    part, response = delay - whole, np.zeros(len(moves))
+    for i in range(len(poles) + (ramp != 0)):
+        # In each row the older move acts for `part` of the time, and the newer for the rest.
+        kept, newer, older = 1 + 0j, ramp * (1 - part) + 0j, ramp * part + 0j
+        if i < len(poles):
+            kept, late = np.exp(poles[i]), np.exp(poles[i] * (1 - part))
+            newer, older = weights[i] * (1 - late), weights[i] * (late - kept)
+        state, before = 0j, 0.0
+        for k in range(whole + 1, len(moves)):
+            move = moves[k - whole - 1] + TINY
+            state, before = kept * state + newer * move + older * before, move
+            response[k] += state.real
+    return response
