@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 
 from pidnn.cli import identify, tune
 from pidnn.control.settings import LoopSettings
+from pidnn.diagnose.noise import stuck_rows
 from pidnn.errors import PidnnError, UsageError
 from pidnn.identify.automatic import MODELS
 from pidnn.identify.low_order.model import ProcessModel
-from pidnn.identify.records import stuck_rows
 from pidnn.logs.model_file import load_model
 
 MARKUP = "<img src=x> $\\bad{$ 温度"
@@ -99,10 +99,10 @@ def test_tune_takes_a_step_from_a_shut_valve():
     assert (found["gain"], found["dead_time"]) == pytest.approx((2, 4), rel=0.05)
 
 
-def test_tune_refuses_a_log_with_a_gap_after_every_move():
+def test_a_gap_after_every_move_loses_its_own_rows_and_no_more():
     edit_pv(lambda pv: np.where((np.arange(600) - 3) % 40 < 12, np.nan, pv))
-    with pytest.raises(PidnnError, match="no gains"):
-        run(tune, *TUNE, "--no-report")
+    found = json.loads(run(tune, *TUNE, "--json", "--no-report").stdout)
+    assert (found["gain"], found["dead_time"]) == pytest.approx((-1.5, 8), rel=0.1)
 
 
 def test_a_clock_in_doubt_stops_tune_and_gives_a_model_no_period():

@@ -5,12 +5,16 @@ import pytest
 from scipy import signal
 
 from fixtures.tuning_records import processes, record, response
-from pidnn.identify.low_order.fit import fit_process
+from pidnn.identify.low_order.fit import fit_process as fit_record
 from pidnn.identify.low_order.model import ProcessModel
-from pidnn.learn.tuning import Refusal, closed_loop_steps, tune
+from pidnn.learn.tuning import Refusal, closed_loop_steps, loop_record, tune
 from pidnn.tuning.margins import margins, pid_response
 
 MOVES = np.repeat([0.0, 10, 4, -6, 0], 150)
+
+
+def fit_process(period, output, pv):
+    return fit_record(loop_record(period, output[:, None], pv, ()))
 
 
 def noise(rows, size, seed=0):

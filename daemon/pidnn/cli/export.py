@@ -1,38 +1,18 @@
 """`pidnn export`: history as CSV."""
 
 import math
-import re
 import sys
-import time
-from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from pidnn.cli.moments import moment
 from pidnn.cli.options import ConfigOption, OutputOption, StateDirOption, destination
 from pidnn.errors import PidnnError, UsageError
 from pidnn.interface.local import find_state_dir
 
 app = typer.Typer()
-
-SECONDS_IN = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
-
-
-def moment(option: str, text: str | None, otherwise: float) -> float:
-    if text is None:
-        return otherwise
-    ago = re.fullmatch(r"(\d+(?:[.,]\d+)?) ?([a-z]+)", text.strip().lower())
-    if ago and ago[2] in SECONDS_IN:
-        return time.time() - float(ago[1].replace(",", ".")) * SECONDS_IN[ago[2]]
-    try:
-        if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", text := text.strip()):  # today
-            text = f"{date.today()} {'0' * (text[1] == ':')}{text}"
-        return datetime.fromisoformat(text.upper()).timestamp()
-    except (ValueError, OverflowError):
-        raise UsageError(
-            f"{option} takes a time such as 2027-01-31 14:00, or how long ago: 30m, 8h, 7d"
-        ) from None
 
 
 @app.command()

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from pidnn.cli import (
+    assess,
     autotune,
     daemon,
     export,
@@ -33,7 +34,7 @@ app = typer.Typer(
 for group in (demo, daemon, status, operate, autotune, export, nodeset, expose):
     app.add_typer(group.app)
 app.add_typer(users.app, name="user")
-for group in (plant, simulate, identify, tune, plc):
+for group in (plant, simulate, assess, identify, tune, plc):
     app.add_typer(group.app)
 
 

@@ -49,8 +49,8 @@ def tune(
 
     from pidnn.learn import tuning
     from pidnn.logs.reader import LogFile, Reading
-    from pidnn.logs.step_test import read_test
     from pidnn.logs.saving import check_destinations, write_text
+    from pidnn.logs.step_test import read_test
     from pidnn.report import tuning_text as text
     from pidnn.report.terminal import columns
 

@@ -12,6 +12,7 @@ MEAN_BEND = 1.95  # the mean size of white noise's second difference, in standar
 TRIMMED_VARIANCE = 6 * 0.623  # and its mean square, without the largest tenth
 COARSE = 0.2  # a sensor that stands still for this share of its readings is rounding them
 WHOLE = 0.1  # of a step, by which a coarse sensor's move may seem to differ from whole steps
+LEAST_STUCK = 8  # rows
 SLOW, FEWEST_READINGS = 0.6, 10  # the share of them that are new; how many it takes to tell
 
 
@@ -62,6 +63,22 @@ def resolution(values: NDArray[np.float64]) -> float:
     step = float(np.quantile(moved, 0.4, method="lower"))
     steps = moved / step
     return step if np.mean(np.abs(steps - steps.round()) < WHOLE) > 0.6 else 0.0
+
+
+def stuck_rows(values: NDArray[np.float64], cause: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Where a signal that is noisy everywhere else stands quite still: frozen, or clipped."""
+    changes = np.diff(values, prepend=np.nan)
+    plateaus = np.cumsum(changes != 0)
+    stuck = np.bincount(plateaus)[plateaus] >= LEAST_STUCK
+    live, opening = changes[~stuck & np.isfinite(changes)], plateaus == 1
+    if np.count_nonzero(np.diff(cause[opening])) <= 1:
+        stuck &= ~opening  # at rest before the first move, as the flow through a shut valve is
+    if not stuck.any() or len(live) < 2 * FEWEST_READINGS or np.mean(live == 0) > 0.05:
+        return np.zeros(len(values), bool)
+    # Noise bends to and fro, and by more than the rounding of a smooth curve would.
+    bends, resolution = np.diff(live), np.diff(np.unique(values[np.isfinite(values)])).min()
+    noisy = np.mean(bends[1:] * bends[:-1] < 0) > 0.5 and np.median(np.abs(bends)) > 3 * resolution
+    return np.asarray(stuck & noisy)
 
 
 def noise_from_bends(bends: NDArray[np.float64]) -> float:

@@ -1,13 +1,31 @@
 """Whether a recorded error oscillates."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 FEWEST_ROWS = 30
+SHORTEST_PERIOD, LONG_RECORD = 4, 20_000  # rows
 REGULAR = 0.45  # autocorrelation, half a cycle and one cycle away, of a sustained oscillation
 LASTING = 0.6  # its last two cycles are at least this share of its usual size
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """A regular oscillation, and its phase in radians at some times."""
+
+    period: float
+    amplitude: float
+    times: NDArray[np.float64]
+    phases: NDArray[np.float64]
+
+    def on_clock(self, clock: NDArray[np.float64]) -> "Cycle":
+        """From rows to the times that `clock` has for them."""
+        times = np.interp(self.times, np.arange(len(clock)), clock)
+        period = self.period * float(np.median(np.diff(clock)))
+        return Cycle(period, self.amplitude, times, self.phases)
 
 
 def _autocovariance(signal: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -21,6 +39,21 @@ def persistence(error: NDArray[np.float64], noise: float) -> float:
     if not covariance[1] > noise**2:
         return 0.0
     return float(np.argmax(np.append(covariance < covariance[1] / 2, True)))
+
+
+def main_period(error: NDArray[np.float64]) -> float:
+    """In rows: where the error has the most variance in an octave, beyond that of white noise."""
+    rows = len(error)
+    size = 1 << (2 * rows).bit_length() if rows < LONG_RECORD else rows
+    power = np.abs(np.fft.rfft(error - error.mean(), size)) ** 2
+    frequencies = np.fft.rfftfreq(size)
+    total = np.cumsum(power - np.median(power[len(power) // 2 :]) / math.log(2))
+    centre = np.geomspace(2 / rows, 1 / SHORTEST_PERIOD, 150)
+    for width in (1.35, 1.1, 1.02):  # closing in on the peak
+        shares = np.interp(centre * width, frequencies, total)
+        shares -= np.interp(centre / width, frequencies, total)
+        centre = np.clip(centre[shares.argmax()] * np.geomspace(1 / width, width, 41), 0, 0.4)
+    return float(1 / centre[20])
 
 
 def without_sine(signal: NDArray[np.float64], shortest: float) -> float:

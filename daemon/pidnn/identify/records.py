@@ -4,13 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy  # its parts load on first use, which keeps them out of the control process
-from numpy.typing import NDArray
 
 from pidnn.errors import PidnnError
 from pidnn.nn.jit import Floats
 
 LEAST_ROWS = 20
-LEAST_STUCK = 8  # rows
 LONGEST_BRIDGE = 3  # rows; a longer gap ends the run
 
 
@@ -47,22 +45,6 @@ def despiked(values: Floats) -> Floats:
     median = scipy.ndimage.median_filter(values, 5, mode="mirror")
     usual = np.quantile(np.abs(np.diff(values)), 0.8)
     return np.where(np.abs(values - median) > max(6 * usual, 0.05 * np.ptp(median)), median, values)
-
-
-def stuck_rows(values: Floats, cause: Floats) -> NDArray[np.bool_]:
-    """Where a signal that is noisy everywhere else stands quite still: frozen, or clipped."""
-    changes = np.diff(values, prepend=np.nan)
-    plateaus = np.cumsum(changes != 0)
-    stuck = np.bincount(plateaus)[plateaus] >= LEAST_STUCK
-    live, opening = changes[~stuck & np.isfinite(changes)], plateaus == 1
-    if np.count_nonzero(np.diff(cause[opening])) <= 1:
-        stuck &= ~opening  # at rest before the first move, as the flow through a shut valve is
-    if not stuck.any() or len(live) < LEAST_ROWS or np.mean(live == 0) > 0.05:
-        return np.zeros(len(values), bool)
-    # Noise bends to and fro, and by more than the rounding of a smooth curve would.
-    bends, resolution = np.diff(live), np.diff(np.unique(values[np.isfinite(values)])).min()
-    noisy = np.mean(bends[1:] * bends[:-1] < 0) > 0.5 and np.median(np.abs(bends)) > 3 * resolution
-    return np.asarray(stuck & noisy)
 
 
 def without_wild_values(values: Floats) -> Floats:

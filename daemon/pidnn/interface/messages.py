@@ -3,6 +3,7 @@
 Times are seconds since 1970. They label what happened; control itself runs on the monotonic clock.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -201,6 +202,15 @@ class Recorded:
 
 
 Message: TypeAlias = Description | Samples | Alarm | Event | Health
+
+
+def finite(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, dict):
+        return {key: finite(it) for key, it in value.items()}
+    return [finite(it) for it in value] if isinstance(value, list | tuple) else value
 
 
 def joined(batches: list[NDArray[Any]]) -> NDArray[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from pidnn.control.forms import Gains
 from pidnn.control.settings import LoopSettings
 from pidnn.errors import PidnnError, UsageError
-from pidnn.identify.low_order.feedback import find_feedback
+from pidnn.identify.low_order.feedback import cycles_by_itself, find_feedback
 from pidnn.identify.low_order.fit import ProcessFit, fit_process
 from pidnn.identify.low_order.model import ProcessModel
 from pidnn.identify.low_order.record import LoopRecord
@@ -20,7 +20,7 @@ from pidnn.tuning.margins import FrequencyResponse, Margins, loop_phase, pid_res
 
 LEAST_EXPLAINED = 0.5  # below it, most of the pv's movement has another cause
 LEAST_EVIDENCE = 25.0  # noise alone gives a searched model up to about 15
-MOST_UNCERTAINTY = 0.5  # of the response where the loop will work; a gain margin of 3 covers it
+MOST_UNCERTAINTY = 0.7  # of the response where the loop will work; a gain margin of 3 covers it
 LEAST_DEAD_TIME = 0.03  # of the time constant: no record shows that a plant is quicker
 WORKING_PHASE = -2.1  # rad: the plant's, near the crossover of a well-tuned PI
 MS_SLACK = 1.35  # over the target, on the other models that the record allows
@@ -84,6 +84,11 @@ def tune(
         raise UsageError("the output, the pv and any other inputs must be columns of one length")
     record = loop_record(period, np.column_stack([output, *inputs]), pv, restarts)
     known = np.zeros(0) if setpoint is None else np.asarray(setpoint)[np.isfinite(setpoint)]
+    if len(known) and cycles_by_itself(np.asarray(setpoint, float), pv, output):
+        raise Refusal(
+            "the loop oscillates by itself in automatic, which shows one frequency and not the "
+            "process; `pidnn assess` can say why it does"
+        )
     fit = _trusted_fit(record, steady_setpoint=len(known) > 0 and not np.ptp(known))
     doubt = _uncertainty(fit, loop_period)
     if not doubt <= MOST_UNCERTAINTY:
@@ -188,6 +193,7 @@ def _cautious(fit: ProcessFit) -> ProcessModel:
     time_constant, dead_time = fit.model.first_order()
     duration = float(np.nanmax(fit.times) - np.nanmin(fit.times))
     least = max(LEAST_DEAD_TIME * min(time_constant, duration / 10), fit.resolution)
+    least = max(least, float(np.quantile([it.first_order()[1] for it in fit.plausible], 0.9)))
     return replace(fit.model, dead_time=fit.model.dead_time + max(0.0, least - dead_time))
 
 

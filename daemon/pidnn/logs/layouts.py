@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 
 from pidnn.errors import UsageError
 from pidnn.logs import clock
-from pidnn.logs.numbers import decimal_marks, parse_numbers, without_markers
+from pidnn.logs.numbers import decimal_marks, parse_modes, parse_numbers, without_markers
 from pidnn.logs.quality import is_bad, is_quality, quality_columns
+from pidnn.logs.roles import is_mode
 from pidnn.logs.rows import is_value
 from pidnn.logs.table import Cells, NoSuchColumnError, Table, bare, words_of
 from pidnn.logs.time_units import Times, numbers_as_seconds
@@ -75,7 +76,11 @@ class Extraction:
         return found if not named or (len(named) == 1 and named[0] in found) else named
 
     def _side_by_side(
-        self, chosen: list[int], clocks: list[int], rows: NDArray[np.intp] | None = None
+        self,
+        chosen: list[int],
+        clocks: list[int],
+        rows: NDArray[np.intp] | None = None,
+        tag: str = "",
     ) -> Signals:
         table = self._table
         if twice := [column for column in chosen if (chosen + clocks).count(column) > 1]:
@@ -87,11 +92,14 @@ class Extraction:
         )
         kinds = [self._kinds[column] for column in clocks]
         numeric = chosen + clocks * (kinds == ["number"])
+        modes = [it for it in chosen if is_mode(tag or table.name(it))]
         parts: dict[int, list[NDArray[Any]]] = {column: [] for column in needed}
         for chunk in chunks:
             for column, texts in chunk.items():
                 name = f"{table.path.name}: {table.name(column)!r}"
-                if column in numeric:
+                if column in modes:
+                    parts[column].append(parse_modes(texts))
+                elif column in numeric:
                     parts[column].append(parse_numbers(texts, name, self._mark, self._forced))
                 else:
                     parts[column].append(texts if column in clocks else is_bad(texts))
@@ -143,7 +151,7 @@ class Extraction:
             groups = tags.groupby(tags, sort=True).indices
             stack = {str(tag): (value, np.asarray(rows)) for tag, rows in groups.items() if tag}
             for tag, (_, rows) in list(stack.items()) if len(valued) > 1 and not named else ():
-                stack |= {f"{tag}.{table.name(it)}": (it, rows) for it in valued}
+                stack |= {f"{tag}.{table.name(it)}": (it, rows) for it in others if it != column}
             stacks.append(stack)
         return stacks
 
@@ -161,7 +169,7 @@ class Extraction:
                 where = self._table.path.name
                 raise UsageError(f"{where}: {name!r} is not one of the tags {listed}")
             value, rows = stack[alike[0]]
-            found = self._side_by_side([value], self._clocks([value]), rows)
+            found = self._side_by_side([value], self._clocks([value]), rows, alike[0])
             parts.append(replace(found, names=(alike[0],)))
         return self._merged(parts)
 

@@ -13,6 +13,13 @@ from numpy.typing import NDArray
 from pidnn.errors import UsageError
 
 WORDS = {"true": 1.0, "on": 1.0, "false": 0.0, "off": 0.0}
+MANUAL, AUTOMATIC = -1.0, -2.0  # apart from a mode's numbers, whose meaning differs by system
+MODES = {
+    **dict.fromkeys(("m", "man", "manual", "manuell", "hand", "iman", "lo", "oos"), MANUAL),
+    **dict.fromkeys(("safe", "autotune", "ручной"), MANUAL),
+    **dict.fromkeys(("a", "aut", "auto", "automatic", "automatik", "авто"), AUTOMATIC),
+    **dict.fromkeys(("c", "cas", "casc", "cascade", "rcas", "remote"), AUTOMATIC),
+}
 # What instruments write when they have no reading.
 NO_READING = (
     888.8,
@@ -72,6 +79,12 @@ def parse_numbers(
             raise UsageError(f"{name} mixes the units {usual!r} and {others[0][0]!r}")
         values[(units[codes] != usual) & (units[codes] != "")] = np.nan
     return values
+
+
+def parse_modes(cells: NDArray[np.object_]) -> NDArray[np.float64]:
+    codes, distinct = pd.factorize(cells)
+    modes = [MODES.get(_plain(it).lower(), _parse(it, "", ".")[0]) for it in distinct]
+    return np.array(modes, float)[codes]
 
 
 def without_markers(values: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -2,6 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping, Sequence
+
+from pidnn.errors import UsageError
 
 ROLES = {
     "setpoint": "setpoint, set point, sp, sv, spt, wsp, set, sollwert, soll, reference, ref, "
@@ -27,6 +30,40 @@ def role_of(name: str) -> tuple[str, str] | None:
             return found[1], _role(found[2])
     found = _BEGINNING.fullmatch(name)
     return (found[2], _role(found[1])) if found else None
+
+
+def is_mode(name: str) -> bool:
+    return (role_of(name) or ("", ""))[1] == "mode"
+
+
+def loops_among(names: Sequence[str], named: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """For each loop that has a pv and an output, its columns by role. `named` overrules."""
+    found: dict[str, dict[str, list[str]]] = {}
+    spelled: dict[str, str] = {}
+    for name in names:
+        if known := role_of(name):
+            loop = spelled.setdefault(known[0].casefold(), known[0])
+            found.setdefault(loop, {}).setdefault(known[1], []).append(name)
+    if named:
+        own = (role_of(named.get("pv", "")) or ("", ""))[0].casefold()
+        roles = found.get(spelled.get(own, ""), {}) | {role: [it] for role, it in named.items()}
+        free = {
+            role: [it for it in each if it not in named.values()] for role, each in roles.items()
+        }
+        found = {"": {role: roles[role] if role in named else free[role] for role in roles}}
+    loops = {}
+    for loop, roles in found.items():
+        # Beside an OP, a CV is the controlled variable and an MV is the measured value.
+        spare = [it for it in roles.get("output", []) if re.search(r"(?i)(cv|mv)\W*$", it)]
+        if len(roles.get("output", [])) == 2 and len(spare) == 1:
+            roles = {"pv": spare} | roles | {"output": [*{*roles["output"]} - {*spare}]}
+        if roles.get("pv") and roles.get("output"):
+            for role in ("pv", "output", "setpoint"):
+                if len(roles.get(role, ())) > 1:
+                    either = " or ".join(map(repr, roles[role]))
+                    raise UsageError(f"the {role} could be {either}; name it with --{role}")
+            loops[loop] = {role: each[0] for role, each in roles.items() if each}
+    return loops
 
 
 def _role(word: str) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from pidnn.diagnose.noise import stuck_rows
 from pidnn.errors import UsageError
 from pidnn.identify.low_order.other_inputs import stepped_inputs
-from pidnn.identify.records import stuck_rows
 from pidnn.learn.tuning import Refusal, Tuning, loop_record, tune
 from pidnn.logs.reader import Log, LogFile
 from pidnn.logs.roles import role_of

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,14 +31,23 @@ class Timeline:
         """The even row at which each run but the first begins."""
         return [int(self.places[self.order[run.start]] + 0.5) for run in self.runs[1:]]
 
+    @cached_property
+    def _plain(self) -> bool:
+        """Whether the file's rows are the even rows already."""
+        return np.array_equal(self.places, np.arange(len(self.places)))
+
     @staticmethod
     def even(rows: int, period: float) -> "Timeline":
         return Timeline(
             period, np.arange(rows, dtype=float), np.arange(rows), (slice(0, rows),), ()
         )
 
-    def resample(self, values: NDArray[np.float64], held: bool) -> NDArray[np.float64]:
+    def resample(
+        self, values: NDArray[np.float64], held: bool, to_the_end: bool = False
+    ) -> NDArray[np.float64]:
         """One column on the even clock. A `held` one keeps its value, as a valve does."""
+        if len(self.runs) == 1 and self._plain and np.isfinite(values).all():
+            return values
         result = np.full(int(self.places[self.order[-1]] + 0.5) + 1, np.nan)
         for run in self.runs:
             rows = self.order[run][np.isfinite(values[self.order[run]])]
@@ -46,7 +56,8 @@ class Timeline:
             places = self.places[rows]
             # Values in every row and then none are an outage, however long it is.
             unbroken = len(rows) > LEAST_UNBROKEN and np.quantile(np.diff(places), 0.9) < 1.5
-            on_change = held and len(rows) < ON_CHANGE * (run.stop - run.start) and not unbroken
+            sparse = len(rows) < ON_CHANGE * (run.stop - run.start) and not unbroken
+            on_change = to_the_end or (held and sparse)
             last = self.places[self.order[run][-1]] if on_change else places[-1]
             grid = np.arange(round(places[0]), int(last + 0.5) + 1)
             before = np.maximum(np.searchsorted(places, grid + 0.499, "right") - 1, 0)

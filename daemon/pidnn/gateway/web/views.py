@@ -11,22 +11,13 @@ from pidnn.gateway.health_report import Report
 from pidnn.gateway.history.reader import Trend
 from pidnn.gateway.live import Quality, Sample, quality
 from pidnn.gateway.services import Services
-from pidnn.interface.messages import Alarm, LoopInfo
+from pidnn.interface.messages import Alarm, LoopInfo, finite
 from pidnn.interface.parameters import PARAMETERS, Mode
 
 IN_THE_OVERVIEW = ("pv", "setpoint", "output", "mode", "learning", "benefit")
 # A trend's line breaks where this many spans, or periods, have no sample.
 GAP = 3
 NOTHING, NOTICE, WARNING, ALARM = range(4)
-
-
-def finite(value: Any) -> Any:
-    """JSON has no NaN."""
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, dict):
-        return {key: finite(it) for key, it in value.items()}
-    return [finite(it) for it in value] if isinstance(value, list | tuple) else value
 
 
 def alarm_view(alarm: Alarm) -> dict[str, Any]:

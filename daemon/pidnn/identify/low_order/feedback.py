@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pidnn.diagnose.symptoms import FEWEST_ROWS, find_symptoms
 from pidnn.identify.records import Run
 from pidnn.nn.jit import Floats
 
@@ -12,6 +13,8 @@ LAGS = 4  # rows of the pv that a PID's move may depend on
 ONLY_LEVEL, ONLY_CHANGE = 0.02, 0.5
 STEADY_LEVEL = 0.3  # where the setpoint is known to have stood still
 MOSTLY_MOVING = 0.3  # of the rows; a controller's output seldom rests
+FEW_STEPS = 4  # cycles for each step of the setpoint
+STICKS = 0.2  # the improvement by a valve that does
 CLEAR_SIGN = 6.0  # standard errors
 
 
@@ -44,6 +47,23 @@ def find_feedback(run: Run, steady_setpoint: bool) -> Feedback:
     error = np.sqrt(change * moves[used].var() * np.linalg.pinv(terms.T @ terms).diagonal()[:2])
     clear = change < ONLY_CHANGE and (np.abs(weights[:2]) > CLEAR_SIGN * error).all()
     return Feedback(only, bool(weights[0] < 0) if clear and weights[0] * weights[1] > 0 else None)
+
+
+def cycles_by_itself(setpoint: Floats, pv: Floats, output: Floats) -> bool:
+    """Whether a controller's error oscillates, and not because its setpoint is stepped to and fro."""
+    known = np.isfinite([setpoint, pv, output]).all(axis=0)
+    if known.sum() < FEWEST_ROWS or np.mean(np.diff(output[known]) != 0) < MOSTLY_MOVING:
+        return False
+    setpoint, pv, output = setpoint[known], pv[known], output[known]
+    for window in find_symptoms(setpoint, pv, output)[:1]:
+        moves = np.abs(np.diff(setpoint[window.rows]))
+        steps = np.sum(moves > np.sqrt(window.variance) / 2)
+        follows = window.figures["controller"] > 1 - ONLY_CHANGE
+        # A smooth setpoint that swings is a test signal, unless the valve sticks as well.
+        driven = window.figures["quick_setpoint"] > 0 and window.valve.improvement < STICKS
+        if window.cycle and follows and not driven:
+            return bool(steps < len(moves) / window.period / FEW_STEPS)
+    return False
 
 
 def _left_over(terms: Floats, target: Floats) -> tuple[float, Floats]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pidnn.diagnose.oscillation import persistence
-from pidnn.identify.low_order.likelihood import Likelihood
+from pidnn.identify.low_order.likelihood import FIRST_MOVE, Likelihood
 from pidnn.identify.low_order.model import ProcessModel
 from pidnn.identify.low_order.record import LoopRecord
 from pidnn.identify.low_order.search import Estimate, Search
@@ -27,6 +27,7 @@ MISFIT_FACTOR, MISFIT_SLACK = 1.5, 0.08  # on the share of the variance that the
 NEAR_PERFECT = 0.02  # a plain fit that leaves no more stands against any likelier model
 WIDEST_GAIN = 3.0  # the top of the gain's interval over its bottom, if the gain is to be known
 LEAST_GAIN_ERROR = 0.005
+FEWEST_BEFORE, SEEN_TO_MOVE = 6, 0.1  # readings before the first move; of the spread
 DRAWS = 40
 FIELDS = ("gain", "dead_time", "lag", "inertia", "third_lag", "lead")
 
@@ -97,6 +98,29 @@ def _misfit(likelihood: Likelihood, estimate: Estimate, by_changes: bool) -> flo
     return min(share, float(missed / moved)) if by_changes and moved else share
 
 
+def _may_start_moving(likelihood: Likelihood) -> bool:
+    """Before one move, the pv must be seen to move. Else its start could stand in for any gain."""
+    output, quiet = likelihood.inputs[0], likelihood.quiet[0]
+    before = likelihood.pv[:quiet][likelihood.known[:quiet]]
+    if _moves_again(output, quiet):
+        return True
+    if len(before) < FEWEST_BEFORE:
+        return False
+    thirds = [it.mean() for it in np.array_split(before, 3)]
+    noise = np.diff(before, 2).std() / math.sqrt(2 * len(before))
+    return bool(np.ptp(thirds) > max(4 * noise, SEEN_TO_MOVE * likelihood.spread))
+
+
+def _moves_again(output: Floats, quiet: int) -> bool:
+    later = output[quiet + len(output) // 50 :]
+    return bool(len(later) and np.ptp(later) > FIRST_MOVE * np.ptp(output))
+
+
+def _burden(plain: Estimate) -> float:
+    """By how much a plain fit must beat one that levels off and starts at rest."""
+    return float(2 ** (plain.model.integrating + (not plain.hypothesis.at_rest)))
+
+
 class _Contest:
     """Every shape, fitted to the record at one resolution."""
 
@@ -104,11 +128,13 @@ class _Contest:
         self._likelihood, self._search = likelihood, (search := Search(likelihood))
         self.worth = max(WORTH_A_PARAMETER * likelihood.rows, math.log(likelihood.rows))
         output = likelihood.inputs[0]
-        # With one move in the first rows, a start in motion could stand in for any gain.
-        starts = (True, False) if np.ptp(output[max(2, len(output) // 50) :]) else (True,)
+        starts = (True, False) if _may_start_moving(likelihood) else (True,)
         plains = [search.plain(rest, ramp, earlier) for ramp in (False, True) for rest in starts]
-        self.plain = min(plains, key=self.price)
-        self._horizon = 3 * persistence(output - output.mean(), 0.0) * likelihood.step
+        self.plain = min(plains, key=lambda it: _misfit(likelihood, it, False) * _burden(it))
+        # How long the output usually stays where it is put.
+        moves = np.count_nonzero(np.abs(np.diff(output)) > np.ptp(output) / 1000)
+        held = max(3 * persistence(output - output.mean(), 0.0), len(output) / (moves + 1))
+        self._horizon = min(held * likelihood.step, likelihood.span)
 
         simple = [search.disturbed(it, earlier) for it in plains]
         firsts, ramps = simple[: len(starts)], simple[len(starts) :]
@@ -149,13 +175,13 @@ class _Contest:
     def winner(self, estimates: list[Estimate]) -> tuple[Estimate, bool]:
         """The cheapest that agrees with the plain fit; or else the cheapest, and False."""
         ranked = sorted(estimates, key=self.price)
-        best = next(filter(self.agrees, ranked), None)
-        if best and (
-            self.price(best) < self.price(ranked[0]) + self.worth
-            or self.misfit(best) < NEAR_PERFECT
-        ):
-            return best, True
-        return ranked[0], False
+        # One that explains little in a free run has only found that the pv is smooth.
+        rival = next((it for it in ranked if self.misfit(it) < 0.5), ranked[0])
+        for estimate in filter(self.agrees, ranked):
+            close = self.price(estimate) < self.price(rival) + self.worth
+            if close or self.misfit(estimate) < NEAR_PERFECT:
+                return estimate, True
+        return rival, False
 
     def describe(self, best: Estimate, confirmed: bool, period: float) -> ProcessFit:
         likelihood, model = self._likelihood, best.model
@@ -175,12 +201,15 @@ class _Contest:
         blur = abs(model.gain) * max(LEAST_GAIN_ERROR, shifted)
         intervals["gain"] = intervals["gain"][0] - blur, intervals["gain"][1] + blur
 
+        low, high = intervals["dead_time"]  # a move is only known to lie between two rows
+        intervals["dead_time"] = max(0.0, low - period), high + period
+
         found = likelihood.explain(best.hypothesis)
         errors = likelihood.free_run_errors(best.hypothesis, best.gains)
         idle = likelihood.free_run_errors(best.hypothesis, best.gains * (best.gains != model.gain))
         helps = model.integrating or np.nansum(errors**2) < np.nansum(idle**2)
         surprises = found.residuals[: len(errors)][likelihood.known]
-        breaks = likelihood.edges[1:-1]
+        read, breaks = likelihood.known, np.cumsum(likelihood.known)[likelihood.edges[1:-1] - 1]
         return ProcessFit(
             model=model,
             others=tuple(
@@ -196,9 +225,9 @@ class _Contest:
             evidence=self._search.undriven(best).deviance - best.deviance,
             noise=float(surprises.std() * math.sqrt(likelihood.step / period)),
             resolution=likelihood.step,
-            times=np.insert(likelihood.times, breaks, np.nan),
-            measured=np.insert(likelihood.pv, breaks, np.nan),
-            fitted=np.insert(likelihood.pv - errors, breaks, np.nan),
+            times=np.insert(likelihood.times[read], breaks, np.nan),
+            measured=np.insert(likelihood.pv[read], breaks, np.nan),
+            fitted=np.insert((likelihood.pv - errors)[read], breaks, np.nan),
         )
 
 

@@ -17,13 +17,15 @@ from numpy.typing import NDArray
 
 from pidnn.diagnose.noise import resolution
 from pidnn.identify.low_order.model import TINY, ProcessModel, respond
-from pidnn.identify.low_order.record import LoopRecord
+from pidnn.identify.low_order.record import LoopRecord, fresh_readings
 from pidnn.identify.records import block_means, busiest
 from pidnn.nn.jit import Floats, kernel
 
 MOST_ROWS = 8000  # of a longer record, the busiest stretches are taken
-NOISE_FLOOR = 0.004  # of the pv's spread: no model of this order is trusted more closely
+FIRST_MOVE = 0.1  # of the output's range
+NOISE_FLOOR = 0.007  # of the pv's spread: no model of this order is trusted more closely
 SMALL_LOAD, LOAD_PRIOR = 0.05, 2.0  # of the spread; the deviance for each e-fold of variance beyond
+VAST_LOAD_PRIOR = 0.05  # and for each row and e-fold, beyond the whole spread
 PER_RUN = 4  # unknowns of each run: its offset, and three for a start in motion
 FIXED = 1e12  # the precision of an unknown that is known to be 0
 
@@ -61,12 +63,18 @@ class Likelihood:
     """The record in block means of `stride` rows."""
 
     def __init__(self, record: LoopRecord, stride: int) -> None:
-        runs = busiest(record.runs, MOST_ROWS * stride, 8 * stride)
+        runs = busiest(record.runs, MOST_ROWS * stride, 2 * stride)
         self.step, self.early = record.period * stride, record.period * (stride - 1) / 2
         inputs = [block_means(run.u - runs[0].u[0], stride) for run in runs]
         self.inputs = np.ascontiguousarray(np.concatenate(inputs).T)
         self.resting = np.array([run.u[0] - runs[0].u[0] for run in runs]).T.copy()
-        self.pv = np.concatenate([_known_means(run.y, stride) for run in runs])
+        self.resolution = resolution(np.concatenate([run.y for run in runs]))
+        readings = [fresh_readings(run.y, self.resolution) for run in runs]
+        self.pv = np.concatenate([_known_means(it, stride) for it in readings])
+        # In each run, the rows before the output first moves.
+        reach = FIRST_MOVE * np.ptp(self.inputs[0])
+        moved = [np.append(np.abs(u[:, 0] - u[0, 0]) > reach, True) for u in inputs]
+        self.quiet = np.array([it.argmax() for it in moved])
         self.edges = np.cumsum([0, *map(len, inputs)])
         self.times = self.early + np.concatenate(
             [
@@ -78,8 +86,8 @@ class Likelihood:
         self.rows, self.span = int(self.known.sum()), self.step * np.diff(self.edges).max()
         read = self.pv[self.known]
         self.centred, self.spread = np.nan_to_num(self.pv - read.mean()), float(read.std())
-        self.resolution = resolution(np.concatenate([run.y for run in runs]))
-        self.floor = (NOISE_FLOOR * self.spread) ** 2 + self.resolution**2 / 12 / stride
+        averaged = max(1.0, sum(np.isfinite(it).sum() for it in readings) / self.rows)
+        self.floor = (NOISE_FLOOR * self.spread) ** 2 + self.resolution**2 / 12 / averaged
         # Of a level or a start that may be anywhere in the pv's range, over that of the noise.
         self.vague = (np.mean(np.diff(read, 2) ** 2) / 6 + self.floor) / (np.ptp(read) ** 2 + TINY)
 
@@ -112,7 +120,7 @@ class Likelihood:
             form = poles * self.step, weights, self.step * path.integrating, delay
             _responses(table[i + 1], *form, self.inputs[i], self.resting[i], self.edges)
             if i == 0 and (moving or model.integrating):
-                _starts(table[count + 2 :], *form, self.edges)
+                _starts(table[count + 2 :], *form, self.quiet, self.edges)
         return table
 
     def _solve(self, table: Floats, hypothesis: Hypothesis, upset: Disturbance) -> Explanation:
@@ -139,7 +147,9 @@ class Likelihood:
         # The slow disturbances' variance, which is seldom as large as what the output did.
         slow = (upset.load + upset.ripple * ripple_pole ** (rows / 50)) * noise[0]
         slow *= residuals @ residuals / self.rows / scale**2 / (SMALL_LOAD * self.spread) ** 2
-        prior = (1 + slow * (not model.integrating)) ** (LOAD_PRIOR / 2 / self.rows)
+        slow *= not model.integrating
+        prior = (1 + slow) ** (LOAD_PRIOR / 2 / self.rows)
+        prior *= (1 + slow * SMALL_LOAD**2) ** (VAST_LOAD_PRIOR / 2)
         return Explanation(residuals * prior, scale * prior, gains[1 : count + 1], spread)
 
 
@@ -179,9 +189,13 @@ def _starts(
     weights: NDArray[Any],
     ramp: float,
     delay: float,
+    quiet: NDArray[Any],
     edges: NDArray[Any],
 ) -> None:
-    """An integrator's slope; then an offset, and the ways in which earlier moves fade out."""
+    """An integrator's slope; then an offset, and the ways in which earlier moves fade out.
+
+    A move from before the run must show before the run's own first, or it could stand in for it.
+    """
     longest, place = 0, int(ramp != 0)
     for run in range(len(edges) - 1):
         longest = max(longest, edges[run + 1] - edges[run])
@@ -189,14 +203,14 @@ def _starts(
     early = respond(poles, weights, ramp, 0.0, np.ones(longest))
     size, fading = (ramp * (abs(delay) + 1 - 1 / poles[0].real) if ramp else 1.0), np.exp(poles[0])
     for run in range(len(edges) - 1):
-        mode = 1 + 0j
+        mode, shown = 1 + 0j, min(1.0, max(0.0, 4 * (1 - delay / (quiet[run] + 1)) - 1))
         for k in range(edges[run + 1] - edges[run]):
             row, settled = edges[run] + k, ramp * k if ramp else 1.0
             if ramp:
                 out[0, row] = k / longest
             if len(out) > 1:
                 out[place, row], out[place + 1, row] = 1.0, mode.real
-                out[place + 2, row] = (settled - late[k]) / size
+                out[place + 2, row] = shown * (settled - late[k]) / size
                 out[place + 3, row] = (settled - early[k]) / size
             mode = mode * fading + TINY
 

@@ -98,8 +98,15 @@ class Search:
         )
         return self.estimate(axes.hypothesis(best.weights))
 
-    def best_of(self, starts: list[Hypothesis], calm: bool = False) -> Estimate:
-        return self.descend(min(starts, key=lambda it: self.estimate(it).deviance), calm)
+    def best_of(self, starts: list[Hypothesis], calm: bool = False, tries: int = 1) -> Estimate:
+        """Each further try is from another dead time, since each row makes a valley of its own."""
+        ranked, found = sorted(starts, key=lambda it: self.estimate(it).deviance), []
+        while ranked and len(found) < tries:
+            found.append(self.descend(ranked[0], calm))
+            delay = found[-1].model.dead_time
+            near = 2 * self._step + delay / 3
+            ranked = [it for it in ranked[1:] if abs(it.model.dead_time - delay) > near]
+        return min(found, key=lambda it: it.deviance)
 
     def plain(self, at_rest: bool, integrating: bool, earlier: list[ProcessModel]) -> Estimate:
         """One lag and a dead time, by the least error in a free run."""
@@ -107,7 +114,7 @@ class Search:
         grid, count = self._grid(integrating, earlier), len(self._likelihood.inputs) - 1
         guess = ProcessModel(1.0, self._span / 10, 0.0, integrating=integrating)
         like = replace(like, others=(guess,) * count)
-        found = self.best_of([replace(like, model=it) for it in grid], calm=True)
+        found = self.best_of([replace(like, model=it) for it in grid], calm=True, tries=3)
         for i in range(count):
             like = found.hypothesis
             starts = [(*like.others[:i], it, *like.others[i + 1 :]) for it in grid]
