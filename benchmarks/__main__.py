@@ -16,7 +16,8 @@ ALL = (
         "commands",
     ),
     *("scale", "lateness", "dashboards", "history"),
-    *("faults", "soak", "identification", "tune", "column", "boiler"),
+    *("faults", "soak", "identification", "tune", "spoiled_logs", "assess"),
+    *("column", "boiler"),
     *("plc_training", "plc_agreement", "plc_operations", "plc_failover", "plc_learned"),
 )
 

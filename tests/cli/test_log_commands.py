@@ -176,6 +176,35 @@ def test_a_wrong_call_names_its_cause_and_harms_nothing(options, message):
     assert Path("log.csv").read_bytes() == before
 
 
+def identified(*options):
+    return json.loads(run(identify, *IDENTIFY, "--json", *options).stdout)
+
+
+def test_identify_gives_its_verdict_first_everywhere():
+    assert identified()["verdict"] == "good"
+    assert next(iter(identified("--no-report"))) == "verdict"
+    assert run(identify, *IDENTIFY, "--no-report").stdout.startswith("Good: ")
+    assert '<p class="verdict">Good: ' in Path("log-identify.html").read_text()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("drift", [0.0, 1.0])
+def test_a_model_of_unrelated_columns_is_not_called_good(seed, drift):
+    walks = np.cumsum(np.random.default_rng(seed).normal(drift, 1, (600, 2)), axis=0)
+    rows = np.column_stack([np.arange(600), walks])
+    np.savetxt("log.csv", rows, "%.6g", ",", header="time,output,pv", comments="")
+    assert identified("--no-report")["verdict"] == "unusable"
+
+
+def test_the_verdict_is_led_by_the_test_file():
+    edit_pv(lambda pv: 160 - pv)
+    write("test.csv", seed=1)
+    found = identified("--test", "test.csv")
+    assert found["verdict"] == "unusable"
+    assert "on the test file" in found["reason"] and found["outputs"]["pv"]["test"] > 1
+    assert "Unusable: " in Path("log-identify.html").read_text()
+
+
 def test_the_help_lists_every_model():
     text = run(identify, "--help").stdout
     assert all(name[:8] in text for name in MODELS)

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from fixtures.sites import run, wait_for
+from fixtures.sites import node, run, wait_for
+from pidnn.diagnose.recording import Cause
 from pidnn.gateway.web.server import MOST_CONNECTIONS
 from pidnn.logs.reader import read_log
 
@@ -38,6 +39,21 @@ def test_a_bad_request_gets_its_reason_and_changes_nothing(site, path, body, sta
     assert got == status and answer["text"]
     assert site.status()["setpoint"] == 52
     assert not site.fetch("/api/loops")[1]["history_problem"]
+
+
+async def test_the_diagnosis_is_in_the_api_the_status_opc_ua_the_metrics_and_the_history(site):
+    causes = [it.value for it in Cause]
+    assert wait_for(lambda: site.status()["diagnosis"], 120)["cause"] in causes
+    assert site.fetch("/api/loops/oven")[1]["diagnosis"]["evidence"]
+    assert "diagnosis of oven: " in site.pidnn("status", "oven").stdout
+    assert 'pidnn_diagnosis{cause="' in site.fetch("/metrics")[1]
+    async with site.client() as client:
+        assert await node(client, "oven.Diagnosis").read_value() in causes
+        assert await node(client, "oven.DiagnosisEvidence").read_value()
+        assert await node(client, "slow.Diagnosis").read_value() == "unknown"
+    found = json.loads(site.pidnn("assess", "--json", "--no-report").stdout)
+    assert {it["name"]: it["cause"] for it in found}["cut"] == "unknown"
+    assert next(it for it in found if it["name"] == "oven")["error"] is not None
 
 
 def metrics_of(site):

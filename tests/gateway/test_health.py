@@ -5,6 +5,8 @@ import pytest
 from scipy.signal import lfilter
 
 from fixtures.random_groups import Paths
+from fixtures.troubled_loops import troubled
+from pidnn.diagnose.recording import Cause
 from pidnn.gateway.health import HealthWatch
 from pidnn.interface.messages import SAMPLE, Description, LoopInfo
 from pidnn.interface.parameters import Mode
@@ -18,6 +20,7 @@ LOOP = LoopInfo("oven", 0, "", "", 1.0, "control", {"pv": "C"}, RANGES, True, (1
 def report(pv=0.0, noise=0.1, seed=0, **columns):
     samples = np.zeros(TICKS, SAMPLE)
     samples["pv"] = pv + noise * np.random.default_rng(seed).normal(size=TICKS)
+    samples["running"] = True
     for name, values in columns.items():
         samples[name] = values
     samples["working_setpoint"] = samples["setpoint"]
@@ -85,10 +88,46 @@ def test_a_loop_that_disturbs_another_is_named_unless_they_are_coupled(share, gr
     loops = [replace(LOOP, name=name, row=row, group=group) for row, name in enumerate("ab")]
     watch, samples = HealthWatch(), np.zeros(errors.shape, SAMPLE)
     watch.describe(Description(tuple(loops)))
-    samples["loop"], samples["output"] = [0, 1], outputs
+    samples["loop"], samples["output"], samples["running"] = [0, 1], outputs, True
     samples["pv"] = lfilter([0] * 5 + [0.04], [1, -0.96], outputs @ plant.gains.T - 0.5, axis=0)
     samples["pv"] += plant.random.normal(0, 0.001, errors.shape)
     watch.add(samples.ravel())
     watch.digest()
     first, second = map(watch.interaction, loops)
     assert second is None and (first is not None and "output of b" in first.text) == told
+
+
+def watched(loops, recordings, **columns):
+    samples = np.zeros((len(recordings[0].pv), len(loops)), SAMPLE)
+    samples["loop"], samples["running"] = np.arange(len(loops)), True
+    samples["time"] = np.arange(len(samples))[:, None]
+    for name in ("pv", "output", "setpoint"):
+        samples[name] = np.transpose([getattr(it, name) for it in recordings])
+    for name, values in (columns | {"working_setpoint": samples["setpoint"]}).items():
+        samples[name] = values
+    watch, found = HealthWatch(), {}
+    watch.describe(Description(tuple(loops)))
+    for batch in np.array_split(samples, 20):
+        watch.add(batch.ravel())
+        watch.digest()
+        for _ in loops:
+            found |= watch.diagnose()
+    return watch, found
+
+
+@pytest.mark.parametrize("cause", [it.value for it in Cause if it is not Cause.UNKNOWN])
+@pytest.mark.parametrize("authority", ["control", "observe"])
+def test_a_running_loop_gets_the_diagnosis_that_its_log_would(cause, authority):
+    own = authority == "control"
+    loop = replace(LOOP, authority=authority, knows_mode=own)
+    mode = np.where((T > TICKS // 2) & (cause == "manual"), Mode.MANUAL, Mode.AUTO)[:, None]
+    watch, found = watched([loop], [troubled(cause, TICKS)], mode=mode if own else Mode.TRACK)
+    assert found["oven"].cause == cause
+    assert ("Diagnosis" in flagged(watch.report(loop))) == (cause != "none")
+
+
+def test_an_observed_output_at_its_limit_is_saturated_and_its_mode_unknown():
+    loop = replace(LOOP, authority="observe", knows_mode=False)
+    report = watched([loop], [troubled("saturation", TICKS)], mode=Mode.TRACK)[0].report(loop)
+    assert report.saturated > 0.6 and np.isnan(report.manual)
+    assert "unknown" in next(it.text for it in report.findings if it.topic == "Manual")

@@ -6,21 +6,14 @@ import numpy as np
 import pytest
 
 from fixtures.loops import Lags, hold, new_pid, tour
+from fixtures.troubled_loops import Sticky
 from pidnn.control.records import ROW
 from pidnn.learn.hunting import Pulses, plan_pulses
 from pidnn.learn.record import Window
 
 
-class Sticky:
-    stem = 50.0
-
-    def __call__(self, output):
-        self.stem = output if abs(output - self.stem) > 2 else self.stem
-        return self.stem
-
-
 def worked(pid, rests=10):
-    tour(pid, plant := Lags(noise=0.1, valve=Sticky()), loads=3)
+    tour(pid, plant := Lags(noise=0.1, valve=Sticky(2.0)), loads=3)
     tour(pid, plant, setpoints=[50] * rests, loads=3)
     return plant
 

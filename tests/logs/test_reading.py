@@ -43,7 +43,27 @@ def assert_clean(log):
 
 
 STACKED = table("Tag,DateTime,Value", "Valve,{d},{u}") + table("", "Level,{d},{y}")
+
+
+def trace(flags, ticks):
+    """As CODESYS saves one: a block for each variable, under its settings."""
+    lines = ["[key]; [value]", "Version; 0x03050000", "Name; App.Trace", f"Flags; {flags}"]
+    for i, (name, values) in enumerate({"Level": LEVEL, "Valve": VALVE}.items()):
+        lines += [f"{i}.Variable; {name}", f"{i}.Size; 4", f"{i}.Warn; False", f"{i}.Data; "]
+        lines += [f"; {ticks * k}; {it}" for k, it in enumerate(values)]
+    return "\r\n".join(lines)
+
+
 SAVED = {
+    "a trace in milliseconds": trace(17, 10**4),
+    "a trace in microseconds": trace(33, 10**7),
+    "a trace's axis": table(
+        'Sample,X(ms) [01.02.2024 UTC],"Valve","Level[%IW4]"', "{k},{t}000,{u},{y}"
+    ),
+    "stacked under other names": table("entity,state,changed", "Valve,{u},{d}\nLevel,{y},{d}"),
+    "stacked, with a second clock": table(
+        "Name;Stamp;Reading;Valid;Ticks", "Valve;{d};{u};1;{t}\nLevel;{d};{y};1;{t}"
+    ),
     "plain": table(),
     "tabs and CRLF": table().replace(",", "\t").replace("\n", "\r\n"),
     "old Mac lines": table().replace("\n", "\r"),
@@ -253,6 +273,17 @@ def test_restarting_time_is_kept_as_separate_runs(read):
     assert level[:ROWS].tolist() == level[-ROWS:].tolist() == LEVEL
     assert np.isnan(level[ROWS:-ROWS]).all()
     assert any("restarts 1 time" in note for note in log.notes)
+
+
+def test_a_move_while_the_pv_is_silent_keeps_its_time(read):
+    content = table("Tag,DateTime,Value", "Level,{d},{y}", [*range(12), *range(28, ROWS)])
+    valve, _ = read(content + table("", "Valve,{d},{u}", (0, 20, 40))).record(1)
+    assert valve[:, 0].tolist() == VALVE
+
+
+def test_a_table_that_begins_too_late_is_refused_with_the_limit(read):
+    with pytest.raises(UsageError, match="first 400 rows"):
+        read("a note\n" * 500 + table())
 
 
 def test_a_long_gap_is_reported_and_not_filled(read):

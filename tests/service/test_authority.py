@@ -12,6 +12,7 @@ from pidnn.interface.parameters import LEARNING_STATES, AlarmKind
 from pidnn.learn.decisions import Advice, Decision, Kind
 from pidnn.links.base import LinkError
 from pidnn.service.loops.gain_writer import bounded
+from pidnn.service.status_report import loop_status
 from pidnn_sim import modbus
 
 IDEAL = {"form": "ideal", "p": real(6), "i": real(8), "d": real(10)}
@@ -64,6 +65,20 @@ async def settle(bench):
     await bench.run()
     await eventually(lambda: writer.task is None or writer.task.done())
     await bench.run()
+
+
+@pytest.mark.parametrize(
+    ("authority", "modes"), [("observe", "track manual"), ("control", "auto track")]
+)
+async def test_the_plcs_own_switch_shows_in_the_mode(tmp_path, authority, modes):
+    async with Bench(new_plc("conical-tank"), tmp_path) as bench:
+        await bench.start(
+            oven=loop_on(bench.plc, authority=authority, setpoint=real(4), plc_auto=real(10))
+        )
+        for switch, mode in zip((1, 0, 1), (*modes.split(), modes.split()[0]), strict=True):
+            bench.plc.program.set("td", switch)
+            await bench.run(5)
+            assert loop_status(bench.daemon.loops["oven"])["mode"] == mode
 
 
 async def test_observe_advises_gains_that_are_better_and_writes_nothing(bench, writes):

@@ -1,5 +1,6 @@
 """`pidnn identify`: from a log to a model."""
 
+import json
 import re
 from enum import StrEnum
 from functools import partial
@@ -19,7 +20,6 @@ app = typer.Typer()
 
 OVERRUN = 2.0  # on a slow or busy machine the search stops at this multiple of its budget
 LATEST_END = 40.0  # seconds after the command began, under the default budget
-POOR_FIT = 0.7  # free-run error over the spread: half of the variance is left
 Signal = StrEnum("Signal", "steps noise prbs multisine chirp")
 
 
@@ -78,6 +78,7 @@ def identify(
     decimal: options.Decimal = None,
     report: options.Report = None,
     no_report: options.NoReport = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Fit a dynamic model to a log."""
     began = monotonic()
@@ -86,8 +87,11 @@ def identify(
 
     from pidnn.identify import automatic, excitation
     from pidnn.identify.budget import Budget
+    from pidnn.identify.verdict import judge
+    from pidnn.interface.messages import finite
     from pidnn.logs import model_file, saving, trial
     from pidnn.logs.reader import read_log
+    from pidnn.report import identification_text as text
     from pidnn.report import terminal
 
     if predictions and not test:
@@ -113,8 +117,9 @@ def identify(
     if test:
         logs.append(read(test, resample_to=log.period if log.timed else None, known_as=log.names))
         trial.check_test(logs[1], count, warm_up)
+    say = partial(typer.echo, err=as_json)
     for each in logs:
-        typer.echo(f"{each.path.name}: {'; '.join(each.notes)}")
+        typer.echo(f"{each.path.name}: {'; '.join(each.notes)}", err=True)
     if log.doubt:  # the model is the same in rows
         typer.echo(f"warning: the model gets no period, since {log.doubt}", err=True)
 
@@ -136,44 +141,32 @@ def identify(
                 rng=np.random.default_rng(seed),
                 progress=show,
             )
+        result = trial.run_trial(found.model, logs[1], warm_up) if test else None
+        verdict = judge(found, u, y, result.relative_error if result else None)
+        if as_json:
+            typer.echo(json.dumps(finite(text.as_json(found, verdict, result, save))))
+        say(f"{text.headline(verdict)}\n")
         if found.spikes:
-            typer.echo(f"Wild readings replaced by their neighbours' median: {found.spikes}")
-        table = [["output", "held back", "best linear", "members", "largest member"]]
-        for i, name in enumerate(found.model.outputs):
-            own = [
-                (m.shares[m.outputs.index(i)], m.name)
-                for m in found.model.members
-                if i in m.outputs
-            ]
-            errors = [f"{each[i]:.2%}" for each in (found.held_back_error, found.linear_error)]
-            table.append([name, *errors, str(sum(share > 0 for share, _ in own)), max(own)[1]])
-        typer.echo(f"\nFree-run error over each output's spread, after {found.tried} models:\n")
-        typer.echo(terminal.columns(table) + "\n")
-        if found.held_back_error.max() > POOR_FIT:
-            typer.echo(
-                "warning: the inputs explain little; look for a missing input, or move them more",
-                err=True,
-            )
+            say(f"Wild readings replaced by their neighbours' median: {found.spikes}")
+        say(f"Free-run error over each output's spread, after {found.tried} models:\n")
+        say(terminal.columns(text.errors_table(found, verdict, result)) + "\n")
         if save:
             with saving.keeping_what_differs(save if unnamed else None) as kept:
                 model_file.save_model(found.model, save)
-            typer.echo(
-                f"Model        {save}" + "".join(f"; the last is kept as {it}" for it in kept)
-            )
-        if test:
-            result = trial.run_trial(found.model, logs[1], warm_up)
+            say(f"Model        {save}" + "".join(f"; the last is kept as {it}" for it in kept))
+        if result:
             reach = ", up to the first gap or restart" if logs[1].timeline.gaps else ""
             for name, error, spread in zip(
                 found.model.outputs, result.error, result.spread, strict=True
             ):
                 if np.isfinite(error):
                     share = f", {error / spread:.2%} of its spread" if spread > 1e-9 * error else ""
-                    typer.echo(f"Test         {name}: free-run error {error:.4g}{share}{reach}")
+                    say(f"Test         {name}: free-run error {error:.4g}{share}{reach}")
             if predictions:
                 saving.write_text(
                     predictions, trial.predictions_csv(logs[1].names[count:], result.predictions)
                 )
-                typer.echo(f"Predictions  {predictions}")
+                say(f"Predictions  {predictions}")
         if next_test:
             rng, ranges = np.random.default_rng(seed), found.model.input_ranges.tolist()
             rise = max(found.model.rise_rows(i, len(y) // 4) for i in range(count))
@@ -183,12 +176,12 @@ def identify(
             saving.write_text(
                 next_test, trial.predictions_csv(log.names[:count], np.transpose(moves))
             )
-            typer.echo(f"Next test    {next_test}")
+            say(f"Next test    {next_test}")
         if report:
             from pidnn.report.checks import checked_page
 
-            saving.write_text(report, checked_page(found, logs, warm_up))
-            typer.echo(f"Report       {report}")
+            saving.write_text(report, checked_page(found, verdict, result, logs, warm_up))
+            say(f"Report       {report}")
 
 
 def _choices(

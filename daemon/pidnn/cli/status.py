@@ -15,6 +15,7 @@ from pidnn.interface.local import ask, find_state_dir
 app = typer.Typer()
 
 COLUMNS = ("mode", "setpoint", "pv", "output", "kp", "ti", "td", "learning", "missed_ticks")
+NO_FAULT = ("none", "unknown")
 
 
 def read_status(state_dir: Path, loop: str | None) -> dict[str, Any]:
@@ -85,6 +86,9 @@ def status(
             print(f"signals: {values['signals']}")
     if not as_json:
         for name, values in loops.items():
+            if (found := values["diagnosis"]) and (loop or found["cause"] not in NO_FAULT):
+                action = "" if found["cause"] in NO_FAULT else f" {found['action']}"
+                print(f"diagnosis of {name}: {found['cause']}. {found['evidence']}{action}")
             if values["authority"] != "control" and values["learning"] != "off":
                 print(f"advice for {name}: {_advice(values)}")
                 if values.get("signals"):

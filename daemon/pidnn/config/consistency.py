@@ -84,7 +84,7 @@ def _bridge(config: Config, name: str, loop: LoopConfig) -> Faults:
         yield "slot", "the bridge speaks Modbus, and this link is OPC UA"
     if getattr(config.links[loop.link], "write_function", 16) != 16:
         yield "slot", "the bridge needs its link's write_function to be 16"
-    for key in ("applied", "running", "feedforward", "signals", "plc_gains"):
+    for key in ("applied", "running", "plc_auto", "feedforward", "signals", "plc_gains"):
         if getattr(loop, key):
             yield key, "a loop on a bridge slot has the slot's signals alone: remove it"
     if isinstance(loop.setpoint, Point):
@@ -221,7 +221,9 @@ def _cells(config: Config, point: Point) -> list[tuple[Cell, int]]:
 
 def _read_cells(config: Config, key: str, point: Point, written: bool) -> list[tuple[Cell, int]]:
     """Those that no output may overwrite."""
-    vital = key in ("pv", "setpoint", "running") or key.startswith(("output", "plc_gains"))
+    vital = key in ("pv", "setpoint", "running", "plc_auto") or key.startswith(
+        ("output", "plc_gains")
+    )
     cells = _cells(config, point) if vital and not written else []
     table = config.links[str(point.link)].where, point.device_id, point.table
     if point.status is not None:

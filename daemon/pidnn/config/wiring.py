@@ -223,6 +223,7 @@ class Wiring(Section):
     output: Output = AnalogueOutput.model_construct(range=(0.0, 100.0))
     applied: Point | None = None
     running: Point | None = None
+    plc_auto: Point | None = None
     setpoint: Setpoint | None = None
     feedforward: Feedforward | None = None
     signals: Annotated[tuple[MeasuredLoad, ...], Field(max_length=MAX_SIGNALS)] = ()

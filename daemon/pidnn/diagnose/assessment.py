@@ -152,7 +152,7 @@ def _idle_findings(loop: Recording, idle: Idle, known: Mask) -> Iterator[Finding
     if share > MUCH_SATURATED:
         there = loop.output[idle.limited]
         ends = " or ".join(dict.fromkeys(f"{it:.4g}" for it in (there.min(), there.max())))
-        off = amount(np.nanmean(np.abs(loop.target - loop.pv)[idle.limited]), loop.units[0])
+        off = amount(float(np.nanmean(np.abs(loop.target - loop.pv)[idle.limited])), loop.units[0])
         text = f"The output was at {ends} {text}. The pv was then {off} from its setpoint."
         yield _finding(Cause.SATURATION, 0.95, text, whole, share)
 
@@ -174,7 +174,7 @@ def _sensor_findings(loop: Recording, free: np.ndarray, noise: float) -> Iterato
     elif noise > max(MOSTLY_NOISE * spread, NOISY_PV * _scale(readings, loop.pv_span)) and (
         loop.readings is not None or moves.mean() > NOISY_OUTPUT * scale
     ):
-        text = f"The pv's noise is {amount(noise, unit)}. It is most of the error, and moves the valve."
+        text = f"The pv's noise is {amount(noise, unit)}. That is most of the error."
         yield _finding(Cause.NOISE, 0.8, text, (int(free[0]), int(free[:500][-1]) + 1), noise)
 
 

@@ -25,7 +25,7 @@ class Idle:
 def run_lengths(values: Series | Mask) -> Series:
     """For each row, how many equal values stand in a row with it."""
     runs = np.cumsum(np.append(False, values[1:] != values[:-1]))
-    return np.bincount(runs)[runs].astype(float)
+    return np.asarray(np.bincount(runs)[runs], float)
 
 
 def find_idle(loop: Recording, noise: float) -> Idle:

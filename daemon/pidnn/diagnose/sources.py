@@ -11,6 +11,7 @@ from pidnn.diagnose.recording import Cause, Finding
 from pidnn.diagnose.words import amount, duration
 
 SAME_PERIOD = 0.06
+MOST_MISSES = 50  # loops of its period that a source is compared with in vain
 IN_STEP, FEWEST_CYCLES = 0.7, 4  # the steadiness of their phase difference, over so many cycles
 A_SOURCE, ITS_OWN_FAULT = 0.5, 0.95  # probabilities of a cause within a loop
 SWINGING = (Cause.STICTION, Cause.AGGRESSIVE, Cause.EXTERNAL, Cause.SLUGGISH, Cause.NONE)
@@ -29,7 +30,11 @@ def find_groups(loops: Sequence[Assessment]) -> list[Group]:
     groups = []
     while left:
         (first, cycle), *rest = left
-        joined = [_together(cycle, other) for _, other in rest]
+        near = np.abs(np.array([it.period for _, it in rest]) / cycle.period - 1) < SAME_PERIOD
+        joined, misses = [False] * len(rest), 0
+        for place in np.flatnonzero(near).tolist():
+            joined[place] = misses < MOST_MISSES and _in_step(cycle, rest[place][1])
+            misses += not joined[place]
         left = [it for it, taken in zip(rest, joined, strict=True) if not taken]
         if names := [it.name for (it, _), taken in zip(rest, joined, strict=True) if taken]:
             source = first.name if first.from_within > A_SOURCE else None
@@ -37,10 +42,8 @@ def find_groups(loops: Sequence[Assessment]) -> list[Group]:
     return groups
 
 
-def _together(one: Cycle, other: Cycle) -> bool:
+def _in_step(one: Cycle, other: Cycle) -> bool:
     """Two causes may chance on one period, but do not stay in step."""
-    if abs(one.period / other.period - 1) > SAME_PERIOD:
-        return False
     shared = (one.times >= other.times[0]) & (one.times <= other.times[-1])
     times = one.times[shared]
     if not len(times) or np.ptp(times) < FEWEST_CYCLES * one.period:

@@ -43,14 +43,14 @@ def valve_positions(output: list[float], band: float, slip: float) -> Series:
 
 
 def _past(values: Series, lags: int) -> Series:
-    """Columns of values[k], values[k - 1], ..., for the rows k that have the longest past."""
-    return np.asarray(sliding_window_view(values, VALVE_LAGS + 1)[:, ::-1][:, :lags])
+    """Columns of values[k - 1], values[k - 2], ...: the output of row k has seen that row's pv."""
+    return np.asarray(sliding_window_view(values[:-1], VALVE_LAGS)[:, ::-1][:, :lags])
 
 
 def fit_valve(output: Series, pv: Series, setpoint: Series, swing: float) -> ValveFit:
     """The output raises the pv."""
     wanted, listed = pv[VALVE_LAGS:], output.tolist()
-    own = _past(pv, PV_LAGS + 1)[:, 1:], _past(output, VALVE_LAGS + 1)[:, 1:], _past(setpoint, 3)
+    own = _past(pv, PV_LAGS), _past(output, VALVE_LAGS), _past(setpoint, 3)
     linear = np.column_stack([*own, np.ones(len(wanted))])
     values, vectors = np.linalg.eigh(linear.T @ linear)
     kept = values > 1e-11 * values[-1]

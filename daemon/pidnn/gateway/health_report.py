@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from pidnn.diagnose.noise import noise_from_bends
 from pidnn.diagnose.oscillation import oscillation
-from pidnn.interface.messages import LoopInfo
+from pidnn.diagnose.recording import Cause
+from pidnn.diagnose.words import TITLES, amount, duration
+from pidnn.interface.messages import Diagnosis, LoopInfo
 
 FEWEST_SLOTS = 30  # before anything is said
 SMALLEST_SWING = 0.001  # of the pv's span
@@ -27,6 +29,8 @@ SUMS = (
     "moves",
     "pv",
     "output",
+    "setpoint",
+    "reading",  # the pv at the slot's last tick
 )
 
 
@@ -43,30 +47,19 @@ class Report:
     error: float  # mean distance from the setpoint, as a share of the span; NaN if never in auto
     oscillating: bool
     saturated: float  # share of the time
-    manual: float
+    manual: float  # NaN if the mode is not known
     travel: float  # spans of the output an hour
     noise: float  # standard deviation, in the pv's unit
     findings: tuple[Finding, ...]
-
-
-def duration(seconds: float) -> str:
-    for limit, size, unit in ((120, 1, "s"), (7200, 60, "min")):
-        if seconds < limit:
-            return (
-                f"{seconds / size:.3g} {unit}" if seconds < 10 else f"{seconds / size:.0f} {unit}"
-            )
-    return f"{seconds / 3600:.0f} h"
-
-
-def _figure(value: float) -> str:
-    return np.format_float_positional(value, 2, fractional=False, trim="-")
 
 
 def _span(loop: LoopInfo, signal: str) -> float:
     return loop.ranges[signal][1] - loop.ranges[signal][0]
 
 
-def assess(loop: LoopInfo, slots: NDArray[np.float64], stride: int) -> Report:
+def summarise(
+    loop: LoopInfo, slots: NDArray[np.float64], stride: int, diagnosis: Diagnosis | None
+) -> Report:
     """Each slot has the SUMS of `stride` ticks."""
     each = dict(zip(SUMS, slots.T, strict=True))
     total = dict(zip(SUMS, slots.sum(axis=0).tolist(), strict=True))
@@ -74,6 +67,9 @@ def assess(loop: LoopInfo, slots: NDArray[np.float64], stride: int) -> Report:
     seconds, slot_time = ticks * loop.period, stride * loop.period
     error = total["distance"] / total["regulated"] if total["regulated"] else math.nan
     saturated, manual = total["saturated"] / ticks, total["manual"] / ticks
+    mode = "It was never in manual."
+    if not loop.knows_mode:
+        manual, mode = math.nan, "The PLC's own mode is unknown. A plc_auto point would tell it."
     travel = total["travel"] / _span(loop, "output")
     noise = noise_from_bends(each["rough"] / each["ticks"])
 
@@ -83,30 +79,34 @@ def assess(loop: LoopInfo, slots: NDArray[np.float64], stride: int) -> Report:
         # The error of a loop that follows a regular programme is regular too.
         pushed = np.count_nonzero(each["moves"][-3 * int(period) :]) in range(2, int(period) // 2)
         if amplitude > max(SMALLEST_SWING * span, noise) and not pushed:
-            size, every = f"{_figure(amplitude)} {unit}".strip(), duration(period * slot_time)
+            size, every = f"{amount(amplitude)} {unit}".strip(), duration(period * slot_time)
             swing = Finding("Oscillation", f"It oscillates by ±{size}, once in {every}.", True)
 
     def share(topic: str, part: float, never: str, sometimes: str) -> Finding:
-        text = f"{sometimes} {_figure(100 * part)} % of the time." if part else never
+        text = f"{sometimes} {amount(100 * part)} % of the time." if part > 0 else never
         return Finding(topic, text, part > MUCH_OF_THE_TIME)
 
     hourly, busy, noisy = travel / seconds * 3600, travel / ticks > BUSY_VALVE, noise > NOISY * span
-    off = f"The pv was {_figure(error)} {unit}".strip() + " from its setpoint, on average."
-    moves = f"The output travels {_figure(hourly)} times its range an hour"
-    hiss = f"The pv's noise is about {_figure(noise)} {unit}".strip()
+    off = f"The pv was {amount(error)} {unit}".strip() + " from its setpoint, on average."
+    moves = f"The output travels {amount(hourly)} times its range an hour"
+    hiss = f"The pv's noise is about {amount(noise)} {unit}".strip()
     findings: tuple[Finding, ...] = (
         Finding("Error", "It was not regulating." if math.isnan(error) else off),
         swing,
         share(
             "Saturation", saturated, "The output kept off its limits.", "The output was at a limit"
         ),
-        share("Manual", manual, "It was never in manual.", "It was in manual or safe"),
+        share("Manual", manual, mode, "It was out of automatic"),
         Finding("Travel", moves + (", which wears a valve." if busy else "."), busy),
         Finding("Noise", hiss + (": check the sensor and its wiring." if noisy else "."), noisy),
     )
     if math.isnan(error):  # or a loop with a dead sensor would be called calm
         unknown = ("Oscillation", "Saturation", *(() if noise else ("Noise",)))
         findings = tuple(it for it in findings if it.topic not in unknown)
+    if diagnosis and diagnosis.cause != Cause.UNKNOWN:
+        fault, title = diagnosis.cause != Cause.NONE, TITLES[Cause(diagnosis.cause)]
+        text = f"{title}. {diagnosis.evidence} {diagnosis.action}" if fault else f"{title}."
+        findings = (Finding("Diagnosis", text, fault), *findings)
     return Report(
         seconds, error / span, swing.attention, saturated, manual, hourly, noise, findings
     )

@@ -13,6 +13,7 @@ from pidnn.interface.messages import (
     SAMPLE,
     Alarm,
     Description,
+    Diagnosis,
     Event,
     Extra,
     Health,
@@ -57,6 +58,7 @@ class Live:
     def __init__(self) -> None:
         self.loops: dict[str, LoopInfo] = {}
         self.signals: dict[str, str] = {}  # what each loop has learned of them, in words
+        self.diagnoses: dict[str, Diagnosis] = {}
         self.extras: tuple[Extra, ...] = ()
         self.alarms: dict[str | None, dict[AlarmKind, Alarm]] = {}  # active or unacknowledged
         self.health: Health | None = None
@@ -96,6 +98,7 @@ class Live:
         self._newest, self._sampled, self.extras = newest, sampled, description.extras
         self.loops = {loop.name: loop for loop in description.loops}
         self.signals = dict(description.signals)
+        self.diagnoses = {name: it for name, it in self.diagnoses.items() if name in self.loops}
 
     def _echo(self, event: Event) -> None:
         """A slow loop must show a new value before its next tick."""

@@ -52,6 +52,8 @@ class Gateway:
                     self._health.describe(message)
                 case Health():
                     self._health.digest()
+                    self._live.diagnoses |= (found := self._health.diagnose())
+                    self._control.diagnosed(found)
                     self._control.recorded(self.historian.take_recorded())
                 case Event():
                     self.historian.record(message)

@@ -92,6 +92,11 @@ class Ehh(LaggedModel):
         return draft.finish()
 
 
+def ehh_seconds(rows: int, outputs: int, nodes: int) -> float:
+    """About what a fit takes."""
+    return (outputs + 1) * min(rows, MOST_ROWS) * nodes**2 * 1.5e-7
+
+
 def fit_ehh(
     data: Dataset,
     lags: Lags,

@@ -14,6 +14,8 @@ from pidnn.interface.messages import (
     Ask,
     Command,
     Detail,
+    Diagnosed,
+    Diagnosis,
     EventKey,
     Message,
     Outcome,
@@ -64,6 +66,10 @@ class ControlClient:
         """The control process keeps each row of the audit trail until it hears this."""
         if keys:
             self._channel.send(Recorded(keys))
+
+    def diagnosed(self, diagnoses: dict[str, Diagnosis]) -> None:
+        if diagnoses:
+            self._channel.send(Diagnosed(diagnoses))
 
     async def submit(self, command: Command) -> Result:
         result: Result | None = await self._ask(command)

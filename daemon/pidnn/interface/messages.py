@@ -37,6 +37,7 @@ class LoopInfo:
     starting_gains: tuple[float, float, float] | None  # kp, ti, td; None until it is tuned
     setpoint_source: Literal["operator", "plc", "cascade"]
     group: str | None = None  # of the loops that it is coupled to
+    knows_mode: bool = True  # False where the PLC has the output and does not tell its mode
 
 
 @dataclass(frozen=True)
@@ -199,6 +200,23 @@ class Recorded:
     """From the gateway: these rows of the audit trail are on the disk."""
 
     keys: tuple[EventKey, ...]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What `pidnn assess` would say of a loop's last hours."""
+
+    cause: str
+    confidence: float
+    evidence: str
+    action: str
+
+
+@dataclass(frozen=True)
+class Diagnosed:
+    """From the gateway, for `pidnn status`: those that it has just worked out, by loop."""
+
+    diagnoses: Mapping[str, Diagnosis]
 
 
 Message: TypeAlias = Description | Samples | Alarm | Event | Health

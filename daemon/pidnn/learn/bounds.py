@@ -9,6 +9,7 @@ from pidnn.nn.jit import Floats
 
 # Ki that runs ahead of Kp makes a long lag swing, and a valve with backlash hunt.
 KI_AHEAD, CLUELESS = 1.3, 0.6  # by how much it may; the uncertainty from which it may not
+AT_MOST = 1.02  # times the gains that run, while the valve sticks; training needs some room
 LEAST_KI = 0.9  # of the starting one
 LEAST_CALM = (0.65, 0.95, 0.0)  # of the starting gains: the plant may lose gain unnoticed
 
@@ -30,6 +31,8 @@ def bounds_for(case: Case, limit: Floats, start_is_sound: bool) -> Bounds:
         start, ahead = trials.setup["start"], KI_AHEAD if case.uncertainty < CLUELESS else 1.0
         reset = np.maximum(ahead * start[KI] / start[KP], gains[..., KI] / gains[..., KP])
     most *= min(1.0, case.ceiling / np.median(most[..., KP]))
+    if case.sticks:
+        most = np.minimum(most, np.maximum(AT_MOST * gains.max(axis=0), most * [0, 0, 1]))
     least = np.minimum(gains, most / step) / (step**2 if sure else 1.0) * [1, 1, 0]
     if start_is_sound:  # the error after a load is at least the load over Ki
         least[2:, :, KI] = np.clip(

@@ -40,12 +40,13 @@ class Case:
     integrates: bool
     error_time: float  # periods for which the measured error persists
     may_feed: bool  # the record is long enough to tell a load from an echo
+    sticks: bool = False  # the error comes from the valve, so higher gains would only wear it
 
     @property
     def wants_kp(self) -> bool:
         """An error that is slow beside ti comes from loads or from Ki, and more Kp calms both."""
         start = self.trials.setup["start"]
-        return bool(self.error_time > SLOW_ERROR * start[KP] / start[KI])
+        return not self.sticks and bool(self.error_time > SLOW_ERROR * start[KP] / start[KI])
 
     @property
     def is_sure(self) -> bool:

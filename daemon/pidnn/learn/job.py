@@ -9,10 +9,12 @@ from pidnn.control.loop import new_loops, starting_policy
 from pidnn.control.records import KP, ROW, Records
 from pidnn.control.settings import LoopSettings
 from pidnn.diagnose.oscillation import persistence
+from pidnn.diagnose.recording import Cause
 from pidnn.learn.aims import Aims
 from pidnn.learn.case import Case, Proposal, allowance_for, is_detuned, is_sound
 from pidnn.learn.coupling import PlantRow, plant_row
 from pidnn.learn.decisions import Decision, Effect, Kind
+from pidnn.learn.diagnosis import incurable_cause
 from pidnn.learn.evidence import Failure
 from pidnn.learn.hunting import Pulses, plan_pulses
 from pidnn.learn.nni import fitting
@@ -54,6 +56,7 @@ class Knowledge:
     pulses: Pulses = Pulses()  # noqa: RUF009 (it is frozen)
     effects: tuple[Effect, ...] = ()
     wait: int = 1  # of them, until the next
+    cycling: frozenset[int] = frozenset()  # the windows that a cycle from outside fills
 
     @property
     def usable(self) -> tuple[Window, ...]:
@@ -83,6 +86,7 @@ class Verdict:
     response: float = 0.0  # the plant's dead time and lags, in periods
     allowance: float = 1.0  # by which the starting gains may have become worse than was measured
     cycle_from_outside: bool = False  # in the newest window, which is therefore left out
+    remark: Decision | None = None  # why nothing is proposed
     plant: PlantRow | None = None  # for the loops that it is coupled to
     stiffness: float = 0.0  # the kp of tight control on the model, which says if it has changed
 
@@ -151,6 +155,15 @@ def _error_time(windows: tuple[Window, ...]) -> float:
     return float(np.median(times)) if len(some) == FEW_ERRORS else 0.0
 
 
+def _without_cycle(knowledge: Knowledge) -> Knowledge:
+    """Once it is over. A model of those windows would be one of the controller."""
+    *older, newest = range(len(knowledge.windows))
+    kept = [*(i for i in older if knowledge.windows[i].number not in knowledge.cycling), newest]
+    nni = knowledge.nni and replace(knowledge.nni, conditions=knowledge.nni.conditions[kept])
+    windows = tuple(knowledge.windows[i] for i in kept)
+    return replace(knowledge, windows=windows, nni=nni, cycling=frozenset())
+
+
 def learn(request: Request) -> Verdict:
     with np.errstate(all="ignore"):  # trial weights may overflow, and are then refused
         return _learn(request)
@@ -168,6 +181,18 @@ def _learn(request: Request) -> Verdict:
         return verdict
     if not (urgent or due) or not any(window.is_informative for window in knowledge.windows):
         return verdict
+    cause, shown_by = incurable_cause(knowledge.windows)
+    # A cycle that is measured is for the feedforward to cancel.
+    if cause is Cause.EXTERNAL and not (loop["setup"]["signal_count"] or request.seed):
+        text = "The gains stay: the pv oscillates from outside, and no gains can cure that."
+        told = None if knowledge.cycling else Decision(Kind.WAITING, text)
+        present = {it.number for it in knowledge.windows}
+        knowledge = replace(knowledge, cycling=(knowledge.cycling | shown_by) & present)
+        return replace(verdict, knowledge=knowledge, remark=told)
+    if knowledge.cycling:
+        knowledge = _without_cycle(knowledge)
+        if not any(window.is_informative for window in knowledge.windows):
+            return replace(verdict, knowledge=knowledge)
     first, knowledge = knowledge.nni is None, _refit(knowledge, loop, urgent)
     nni = knowledge.nni
     assert nni is not None
@@ -206,6 +231,7 @@ def _learn(request: Request) -> Verdict:
                 knowledge.integrates,
                 _error_time(knowledge.windows),
                 knowledge.seen >= FEW_ERRORS,
+                sticks=cause is Cause.STICTION,
             )
         )
     starting = trials.score(starting_policy(trials.setup))

@@ -352,7 +352,7 @@ class Supervisor:
                 self._failure = None
             return [Decision(Kind.KEPT, f"The oscillation comes from outside. {self._go_back()}")]
         if (proposal := verdict.proposal) is None:
-            return []
+            return [verdict.remark] if verdict.remark else []
         self._model, proposal = (
             replace(verdict, checked=None),
             self._for_the_group(proposal, verdict),

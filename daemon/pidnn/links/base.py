@@ -127,6 +127,7 @@ READING = np.dtype(
         ("setpoint", "f8"),  # the PLC's own
         ("feedforward", "f8"),
         ("running", "f8"),  # 0 while the plant is not
+        ("plc_auto", "f8"),  # 0 while the PLC's own switch is in manual
         ("measured", "f8", MAX_SIGNALS),
         ("gains", "f8", 3),  # of the PLC's own PID: kp, ti, td in the ideal form
         ("reachable", "?"),  # the output's device answered, so a write may follow

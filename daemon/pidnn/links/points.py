@@ -64,9 +64,8 @@ class PointPort(Port):
             for loop, channels in zip(loops, self._channels, strict=True)
         ]
         applied = np.array(column("applied"))
-        self._places = {
-            key: np.array(column(key)) for key in ("pv", "setpoint", "feedforward", "running")
-        }
+        plain = ("pv", "setpoint", "feedforward", "running", "plc_auto")
+        self._places = {key: np.array(column(key)) for key in plain}
         self._places["held"] = np.array(held)
         self._places["applied"] = np.where(applied == ABSENT, held, applied)
         self._places["measured"] = np.full((len(loops), MAX_SIGNALS), ABSENT)

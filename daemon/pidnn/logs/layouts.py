@@ -68,7 +68,7 @@ class Extraction:
 
     def tags(self) -> list[str]:
         """The signals that there would be, were the rows a stack of several tags."""
-        return list(max(self._stacks, key=len, default={}))
+        return max(map(list, self._stacks), key=len) if self._stacks else []
 
     def _clocks(self, chosen: list[int]) -> list[int]:
         named, found = [*map(self._table.find, self._time)], clock.find_clock(self._table, chosen)
@@ -121,8 +121,8 @@ class Extraction:
             times = numbers_as_seconds(cells[clocks[0]], table.labels(clocks[0]), self._unit)
         elif clocks:
             try:
-                texts, labels = [cells[it].tolist() for it in clocks], table.labels(clocks[0])
-                times = clock.texts_as_seconds(kinds, texts, labels, self._unit)
+                stamps, labels = [cells[it].tolist() for it in clocks], table.labels(clocks[0])
+                times = clock.texts_as_seconds(kinds, stamps, labels, self._unit)
             except UsageError as error:
                 raise UsageError(f"{table.path.name}: {source} {error}") from None
         return Signals(tuple(map(table.name, chosen)), values, times, source, [*notes.values()])

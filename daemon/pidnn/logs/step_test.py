@@ -29,8 +29,8 @@ class StepTest:
 
     def tune(self, **wishes: Any) -> Tuning:
         output, pv, *inputs = self.signals.T
-        known = {"setpoint": self.setpoint, "inputs": inputs, "restarts": self.restarts}
-        return tune(self.period, output, pv, **known, **wishes)
+        wishes |= {"setpoint": self.setpoint, "inputs": inputs, "restarts": self.restarts}
+        return tune(self.period, output, pv, **wishes)
 
 
 def read_test(

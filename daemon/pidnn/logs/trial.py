@@ -20,6 +20,12 @@ class Trial:
     error: Floats  # root mean square after the warm-up; NaN where nothing was measured
     spread: Floats
 
+    @property
+    def relative_error(self) -> Floats:
+        """NaN where the test's output does not move."""
+        moves = self.spread > 1e-9 * self.error
+        return np.where(moves, self.error / np.where(moves, self.spread, 1.0), np.nan)
+
 
 def check_test(log: Log, inputs: int, warm_up: int) -> None:
     order = log.timeline.order

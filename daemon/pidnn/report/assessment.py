@@ -46,7 +46,7 @@ def _plot(excerpt: Series) -> str:
     for top, (label, lines) in zip((20, 45 + PANEL), panels.items(), strict=True):
         low, high = np.nanmin([*lines.values()]), np.nanmax([*lines.values()])
         parts += [
-            f'<rect x="{LEFT}" y="{top}" width="{WIDTH - LEFT - 10}" height="{PANEL}" fill="#f7f8fa"/>',
+            f'<path d="M{LEFT} {top}H{WIDTH - 10}v{PANEL}H{LEFT}z" fill="#f7f8fa"/>',
             _label(LEFT, top - 5, label, "start"),
             _label(LEFT - 6, top + 10, f"{high:.5g}", "end"),
             _label(LEFT - 6, top + PANEL, f"{low:.5g}", "end"),

@@ -31,7 +31,9 @@ class Result:
 def result_of(loop: Recording, before: Recording | None, band: float | None, file: str) -> Result:
     found = assess(loop)
     excerpts = tuple(_excerpt(loop, *it.rows) for it in found.findings)
-    return Result(found, excerpts, loop.units, before and compare(before, loop, band), file=file)
+    return Result(
+        found, excerpts, loop.units, compare(before, loop, band) if before else None, file=file
+    )
 
 
 def _excerpt(loop: Recording, first: int, last: int) -> Series:

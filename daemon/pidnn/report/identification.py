@@ -13,7 +13,7 @@ from pidnn.identify.polynomial import Polynomial
 from pidnn.identify.pruning import PruningCurve
 from pidnn.identify.validation import LAGS, Validation, input_importance
 from pidnn.nn.jit import Floats
-from pidnn.report.page import MEASURED, MODEL, OTHER, Section, correlogram, render, row_times, trend
+from pidnn.report.page import MEASURED, MODEL, OTHER, Section, correlogram, row_times, trend
 
 MOST_PLOTTED = 6  # outputs
 
@@ -29,20 +29,11 @@ class Checked:
     validation: Validation
 
 
-def identification_page(
-    title: str,
-    data: Section,
-    found: Identification,
-    checks: Sequence[Checked],
-    extra: Sequence[Section] = (),
-) -> str:
+def model_sections(
+    found: Identification, checks: Sequence[Checked], extra: Sequence[Section]
+) -> list[Section]:
     """The first check is on the training data, and the last has its residuals shown."""
     model = found.model
-    verdict = (
-        f"Free-run error on held-back rows: {found.held_back_error.mean():.1%} of the "
-        f"outputs' spread; the best linear model has {found.linear_error.mean():.1%}. "
-        f"{found.tried} models were tried."
-    )
     errors = [
         [
             "record",
@@ -67,10 +58,11 @@ def identification_page(
                     f"{v.final_prediction_error[i]:.3g}",
                 ]
             )
-    sections = [
+    return [
         Section(
             "Errors",
-            "Root mean squares, in each output's unit. The final prediction error is a variance.",
+            "On each file's longest stretch with no gap, and over the spread of that stretch. Root "
+            "mean squares, in each output's unit. The final prediction error is a variance.",
             table=errors,
         ),
         *(_fit_section(model, check) for check in checks),
@@ -80,9 +72,7 @@ def identification_page(
         *([_pruning_section(found.pruning)] if found.pruning else []),
         *extra,
         _members_section(model),
-        data,
     ]
-    return render(title, verdict, sections)
 
 
 def _fit_section(model: Model, check: Checked) -> Section:

@@ -328,7 +328,8 @@ class Daemon:
         whole["alarms"] = [vars(alarm) | {"kind": alarm.name} for alarm in shown]
         if self.source is not None:
             whole["configuration"] = {"path": str(self.source.path), "read": self.configured_at}
-        return await status_report(whole, self.loops, wanted)
+        diagnoses = self.gateway.diagnoses if self.gateway else {}
+        return await status_report(whole, self.loops, diagnoses, wanted)
 
     async def submit(self, command: Command) -> Result:
         """Check a command, apply it between two steps, and put it on record with its author.

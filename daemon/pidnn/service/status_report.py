@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pidnn.control.forms import Gains
+from pidnn.interface.messages import Diagnosis
 from pidnn.interface.parameters import PARAMETERS
 from pidnn.links.plc_gains import in_plc_form
 from pidnn.service.loops.loop import Loop
@@ -14,11 +15,17 @@ from pidnn.service.loops.loop import Loop
 LOOPS_BETWEEN_YIELDS = 20  # the status of a large daemon must let ticks in between
 
 
-async def status_report(whole: dict[str, Any], loops: Mapping[str, Loop], wanted: Any) -> str:
+async def status_report(
+    whole: dict[str, Any],
+    loops: Mapping[str, Loop],
+    diagnoses: Mapping[str, Diagnosis],
+    wanted: Any,
+) -> str:
     parts = []
     for count, (name, running) in enumerate(list(loops.items()), 1):
         if wanted in (None, name):
-            parts.append(f"{json.dumps(name)}: {json.dumps(loop_status(running))}")
+            found = {"diagnosis": vars(diagnoses[name]) if name in diagnoses else None}
+            parts.append(f"{json.dumps(name)}: {json.dumps(loop_status(running) | found)}")
         if count % LOOPS_BETWEEN_YIELDS == 0:
             await asyncio.sleep(0)
     return f'{json.dumps(whole)[:-1]}, "loops": {{{", ".join(parts)}}}}}'

@@ -70,14 +70,16 @@ def recording(database: sqlite3.Connection, loop: str, start: float, end: float)
     even = np.full((len(FIELDS), int(places[-1]) + 1 if count else 0), np.nan)
     even[:, places[:count].astype(int)] = table
     _, setpoint, pv, output, mode, saturated, running = even
-    told = np.isfinite(mode) & (mode != Mode.TRACK)  # or the PLC's own controller is in charge
+    # Where pidnn never had the output, the PLC's own controller runs while the loop tracks.
+    drives = np.isin(mode, (Mode.AUTO, Mode.CASCADE)).any()
+    manual = np.isin(mode, NOT_AUTOMATIC) | (drives & (mode == Mode.TRACK))
     return Recording(
         name=loop,
         period=period,
         pv=np.where(running == 1, pv, np.nan),
         output=output,
         setpoint=setpoint,
-        manual=np.isin(mode, NOT_AUTOMATIC).astype(float) if told.any() else None,
+        manual=manual.astype(float) if drives or manual.any() else None,
         limited=saturated,
         start=float(table[0, 0]) if count else 0.0,
     )

@@ -77,6 +77,15 @@ def _signals(live: Live, loop: LoopInfo | None) -> ua.Variant:
     return variant(live.signals.get(loop.name, ""), "String") if loop else ua.Variant()
 
 
+def _diagnosis(field: str, kind: str, unknown: object) -> Part:
+    def read(live: Live, loop: LoopInfo | None) -> ua.Variant:
+        found = live.diagnoses.get(loop.name) if loop else None
+        return variant(getattr(found, field) if found else unknown, kind) if loop else ua.Variant()
+
+    name = "Diagnosis" + ("" if field == "cause" else field.capitalize())
+    return replace(_property(name, kind, read, INDEX), live=True)
+
+
 def _unit(parameter: Parameter, loop: LoopInfo) -> ua.EUInformation:
     return engineering_units(
         parameter.unit.format(**{k: it or "1" for k, it in loop.units.items()})
@@ -189,6 +198,10 @@ _LOOP_PARTS = (
     _property("Link", "String", _of_loop(lambda it: it.link, "String"), INDEX),
     _property("Group", "String", _of_loop(lambda it: it.group or "", "String"), INDEX),
     _property("Signals", "String", _signals, INDEX),
+    _diagnosis("cause", "String", "unknown"),
+    _diagnosis("confidence", "Double", 0.0),
+    _diagnosis("evidence", "String", ""),
+    _diagnosis("action", "String", ""),
     *map(_action, ACTIONS.values()),
 )
 LOOP = Part(

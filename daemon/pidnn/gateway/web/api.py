@@ -11,7 +11,7 @@ from pidnn.gateway.history import reader
 from pidnn.gateway.services import Services
 from pidnn.gateway.web import views
 from pidnn.gateway.web.guard import VISITOR, Guard
-from pidnn.interface.messages import Extra, LoopInfo, Outcome
+from pidnn.interface.messages import Extra, LoopInfo, Outcome, finite
 from pidnn.interface.parameters import ACTIONS, PARAMETERS, Action, Parameter, Role
 
 STATUSES = {
@@ -144,7 +144,7 @@ class Api:
         detail = None if self._live.silent else await self._services.control.detail(name)
         if detail is None:
             return web.json_response({"text": "the control process does not answer"}, status=503)
-        return web.json_response(views.finite(vars(detail)))
+        return web.json_response(finite(vars(detail)))
 
     async def trend(self, request: web.Request) -> web.Response:
         loop, (start, end) = self._loop(request), _window(request, 600.0)
@@ -167,7 +167,7 @@ class Api:
         events = await self._services.historian.ask(
             lambda file: reader.events(file, loop, start, end, count, tables=chosen)
         )
-        return web.json_response({"events": [views.finite(vars(event)) for event in events]})
+        return web.json_response({"events": [finite(vars(event)) for event in events]})
 
     async def command(self, request: web.Request) -> web.Response:
         loop, name = self._loop_name(request), request.match_info["command"]

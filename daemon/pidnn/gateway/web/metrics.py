@@ -89,6 +89,9 @@ class Metrics(Collector):
             parameter = PARAMETERS[name]
             states = (([loop, parameter.choices[it[name]]], 1) for loop, it in samples)
             yield _family(name, parameter.description, ["loop", name], states)
+        found = ((it.name, live.diagnoses[it.name]) for it in fresh if it.name in live.diagnoses)
+        causes = (([loop, it.cause], it.confidence) for loop, it in found)
+        yield _family("diagnosis", "The main cause, and its confidence", ["loop", "cause"], causes)
         reports = [(loop.name, self._services.health.report(loop)) for loop in fresh]
         for metric, (field, meaning) in OF_HEALTH.items():
             figures = (([loop], getattr(report, field)) for loop, report in reports if report)

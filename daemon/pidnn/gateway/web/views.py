@@ -65,6 +65,7 @@ def summary(services: Services, loop: LoopInfo) -> dict[str, Any]:
         "level": level,
         "trouble": trouble,
         "unacknowledged": sum(not alarm.acknowledged for alarm in alarms),
+        "diagnosis": vars(live.diagnoses[loop.name]) if loop.name in live.diagnoses else None,
         "error": finite(report.error) if report else None,
         "values": {name: finite(_value(sample, name)) for name in IN_THE_OVERVIEW},
     }

@@ -11,7 +11,7 @@ from pidnn.errors import PidnnError, UsageError
 from pidnn.identify import neural, polynomial
 from pidnn.identify.auto.contest import VARIANCE_SHARE, Contest
 from pidnn.identify.dataset import Mask
-from pidnn.identify.ehh import fit_ehh
+from pidnn.identify.ehh import ehh_seconds, fit_ehh
 from pidnn.identify.lagged import LaggedModel, Lags
 from pidnn.identify.linear import fit_arx
 from pidnn.identify.neural import Neural
@@ -136,7 +136,7 @@ class FamilyFit:
         if self.family == "ehh":
             knots = 2 + variant % 3
             nodes = knots * width + (self.choices.units or 23)
-            self._afford((outputs + 1) * min(len(data), 5000) * nodes**2 * 1.5e-7)
+            self._afford(ehh_seconds(len(data), outputs, nodes))
             return fit_ehh(
                 data, lags, np.random.default_rng(variant), rows, knots=knots, nodes=nodes
             )

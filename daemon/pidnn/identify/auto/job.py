@@ -1,5 +1,6 @@
 """One identification, on scaled runs: hold the contests, then choose and polish the winners."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -12,9 +13,10 @@ from pidnn.identify.auto.evolution import NEW_STARTS, RETRAINING, Record, Search
 from pidnn.identify.auto.families import Choices, FamilyFit
 from pidnn.identify.budget import Budget
 from pidnn.identify.dataset import Dataset
+from pidnn.identify.ehh import ehh_seconds, fit_ehh
 from pidnn.identify.ensemble.member import Member
 from pidnn.identify.growth import MOVES
-from pidnn.identify.lagged import LaggedModel
+from pidnn.identify.lagged import LaggedModel, Lags
 from pidnn.identify.pruning import PruningCurve, pruning_curve
 from pidnn.identify.records import (
     Run,
@@ -26,6 +28,7 @@ from pidnn.nn.jit import Floats
 SEARCH_ROWS = 8000  # a longer record is searched in part, and the winners are then fitted on more
 POLISH_ROWS = 40_000
 SHORT_RECORD = 2600  # cells of output; with fewer, each quarter is held back in its turn
+EHH_SHARE, EHH_LATER_NODES, EHH_ROWS_FOR_A_NODE = 0.08, 8, 10  # the first is of the budget
 SEARCHES: dict[str, tuple[str, ...]] = {
     "auto": (*MOVES, *NEW_STARTS),
     "linear": ("extra state", "extra taps"),
@@ -79,6 +82,10 @@ class Job:
                     contest, bases, baseline.delays, SEARCHES[family] + RETRAINING, record, self.rng
                 )
             )
+            if family == "auto" and len(contest.outputs) > 1:
+                self._tell("EHH network")
+                _enter_ehh(contest, baseline.delays, EHH_SHARE * self.budget.seconds / len(folds))
+                record.tried += 1
         spent = np.zeros(len(searches))
         sizes = np.array([max(1, len(c.outputs) / 2) for c in contests])
         while self.budget.used < (0.9 if len(folds) > 1 else 0.85):
@@ -161,6 +168,23 @@ class Job:
         ):
             return Member.of(candidate.name, fit, wider, candidate.outputs, shares)
         return member
+
+
+def _enter_ehh(contest: Contest, delays: tuple[int, ...], seconds: float) -> None:
+    """The largest network that takes about this long, on as many rows as that allows."""
+    data, outputs = contest.data, len(contest.outputs)
+    for order in (2, 1):
+        nodes = 2 * order * (outputs + len(delays)) + EHH_LATER_NODES
+        rows = min(contest.rows.sum(), seconds / ehh_seconds(1, outputs, nodes))
+        if rows > EHH_ROWS_FOR_A_NODE * nodes or order == 1:
+            break
+    if nodes < contest.rows.sum() // 3 and rows > nodes:
+        every = math.ceil(contest.rows.sum() / rows)
+        used = contest.rows & (np.arange(len(data)) % every == 0)
+        lags, rng = Lags(order, order, delays), np.random.default_rng(0)
+        model = fit_ehh(data, lags, rng, used, knots=2, nodes=nodes)
+        contest.budget.charge(ehh_seconds(used.sum(), outputs, nodes))
+        contest.enter(f"EHH({nodes} nodes)", model.as_fit(data), refit=model.as_fit)
 
 
 def _restarted(member: Member, fit: Fit, shooter: Shooter) -> Fit:

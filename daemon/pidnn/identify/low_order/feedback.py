@@ -50,7 +50,7 @@ def find_feedback(run: Run, steady_setpoint: bool) -> Feedback:
 
 
 def cycles_by_itself(setpoint: Floats, pv: Floats, output: Floats) -> bool:
-    """Whether a controller's error oscillates, and not because its setpoint is stepped to and fro."""
+    """Whether a controller's error oscillates, and not because its setpoint is stepped."""
     known = np.isfinite([setpoint, pv, output]).all(axis=0)
     if known.sum() < FEWEST_ROWS or np.mean(np.diff(output[known]) != 0) < MOSTLY_MOVING:
         return False
@@ -67,5 +67,5 @@ def cycles_by_itself(setpoint: Floats, pv: Floats, output: Floats) -> bool:
 
 
 def _left_over(terms: Floats, target: Floats) -> tuple[float, Floats]:
-    weights = np.linalg.lstsq(terms, target)[0]
+    weights = np.asarray(np.linalg.lstsq(terms, target)[0], float)
     return float(np.var(target - terms @ weights) / (target.var() + 1e-300)), weights

@@ -144,8 +144,8 @@ class _Contest:
         self.estimates = [*simple, *seconds, *search.richer(first, second), ramp]
         # The plain fit itself, among the disturbances that it leaves.
         near = simple[plains.index(self.plain)].hypothesis.disturbance
-        held = search.estimate(replace(self.plain.hypothesis, disturbance=near))
-        self.estimates.append(replace(held, gains=self.plain.gains))
+        kept = search.estimate(replace(self.plain.hypothesis, disturbance=near))
+        self.estimates.append(replace(kept, gains=self.plain.gains))
 
     def price(self, estimate: Estimate) -> float:
         """The deviance, and what its parameters must earn."""

@@ -100,7 +100,8 @@ class Search:
 
     def best_of(self, starts: list[Hypothesis], calm: bool = False, tries: int = 1) -> Estimate:
         """Each further try is from another dead time, since each row makes a valley of its own."""
-        ranked, found = sorted(starts, key=lambda it: self.estimate(it).deviance), []
+        ranked = sorted(starts, key=lambda it: self.estimate(it).deviance)
+        found: list[Estimate] = []
         while ranked and len(found) < tries:
             found.append(self.descend(ranked[0], calm))
             delay = found[-1].model.dead_time

@@ -23,6 +23,8 @@ from pidnn.interface.messages import (
     Command,
     Description,
     Detail,
+    Diagnosed,
+    Diagnosis,
     Event,
     EventKey,
     Message,
@@ -57,6 +59,7 @@ class GatewayProcess:
         self._introduction, self._answer, self._recorded = introduction, answer, recorded
         self.pid: int | None = None
         self.tasks = 0
+        self.diagnoses: dict[str, Diagnosis] = {}
         self.ready = asyncio.Event()
         self._channel: Channel | None = None
         self._samples: list[bytes] = []
@@ -78,7 +81,8 @@ class GatewayProcess:
             rows = {loop.row: loop.name for loop in message.loops}
             if not self._rows.items() <= rows.items():
                 self._backlog = SampleBacklog()
-            self._rows = rows
+            self._rows, names = rows, set(rows.values())
+            self.diagnoses = {name: it for name, it in self.diagnoses.items() if name in names}
         if isinstance(message, Event):
             self._events.append(message)
         elif self._channel is not None and self._channel.backlog < 2 * MOST_BACKLOG:
@@ -138,6 +142,7 @@ class GatewayProcess:
             self._flush(channel)
             timeout = EXIT_TIMEOUT if self.ready.is_set() else 0.0
             self.pid = self._channel = None
+            self.diagnoses = {}
             self.ready.clear()
             for events in reversed(self._sent):  # its successor stores those that are missing
                 self._events.extendleft(reversed(events))
@@ -166,7 +171,7 @@ class GatewayProcess:
                 async with asyncio.timeout(
                     HUNG_AFTER if self.ready.is_set() else HUNG_AT_START_AFTER
                 ):
-                    message: Ask | Pulse | Recorded = await channel.receive()
+                    message: Ask | Pulse | Recorded | Diagnosed = await channel.receive()
             except EOFError:
                 return "its process ended, and is being restarted"
             if isinstance(message, Ask):
@@ -176,6 +181,8 @@ class GatewayProcess:
                 await asyncio.sleep(0)  # a queue of questions must let a tick in between
             elif isinstance(message, Recorded):
                 self._recorded(message.keys)
+            elif isinstance(message, Diagnosed):
+                self.diagnoses |= message.diagnoses
             elif message.failure:
                 return message.failure
             elif message.ready:

@@ -25,4 +25,5 @@ def info_of(config: Config, name: str, row: int) -> LoopInfo:
         starting_gains=None,
         setpoint_source="plc" if loop.setpoint_from_plc else "operator",
         group=loop.group,
+        knows_mode=loop.authority == "control" or loop.plc_auto is not None,
     )

@@ -22,6 +22,7 @@ CONTROLS = np.dtype(
         ("written", "f8"),  # the last output that the device took
         ("unboosted", "f8"),  # and what that was without the boost of a setpoint change
         ("running", "?"),  # as its own point last said
+        ("plc_manual", "?"),  # likewise
         ("tuned", "?"),  # it has starting gains
         ("alarms_lately", "i8"),
         ("alarms_before", "i8"),

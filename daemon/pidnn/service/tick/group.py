@@ -185,7 +185,9 @@ class Group:
         self._note_frozen()
         blind = self._go_safe_blindly(ticks)
         away = (self._controls["away"] > self._grace) & ~blind
-        tracking = ~self._drives | readings["overridden"] | away
+        told, plc_manual = readings["plc_auto"], self._controls["plc_manual"]
+        np.copyto(plc_manual, told == 0, where=~np.isnan(told))
+        tracking = ~self._drives | readings["overridden"] | away | plc_manual
         outers = [(index, loop, self._loop_named(inner)) for index, loop, inner in self._outers]
         for index, loop, inner in outers:
             try:
@@ -330,6 +332,7 @@ class Group:
         self._controls["tracking"] = tracking
         samples["mode"] = modes_of(self._controls)
         if not self._drives.all():
+            samples["mode"][self._controls["plc_manual"] & ~self._drives] = MANUAL
             np.copyto(samples["output"], readings["applied"], where=~self._drives)
             kp, ti, td = self._plc_gains.T
             for name, gain in (("kp", kp), ("ki", kp / ti), ("kd", kp * td)):
