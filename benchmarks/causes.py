@@ -18,7 +18,7 @@ from pidnn.diagnose.symptoms import find_symptoms
 
 FIRST_SEED = 1_000_000  # tests and other benchmarks draw below it
 HIDDEN, EPOCHS, BATCH = (64, 24), 60, 256
-BLUR = 0.25  # noise on each symptom, in its spreads: no real loop is just like a simulated one
+BLUR = 0.4  # noise on each symptom, in its spreads: no real loop is just like a simulated one
 
 
 def examples(seed):
@@ -26,7 +26,7 @@ def examples(seed):
     with threadpool_limits(1):
         for number, cause in enumerate(CAUSES):
             if loop := faulty_loop(cause, seed):
-                windows = find_symptoms(loop.setpoint, loop.pv, loop.output)[:2]
+                windows = find_symptoms(loop.setpoint, loop.pv, loop.output, most=1)
                 found += [(it.figures, number, seed) for it in windows]
     return found
 
@@ -66,7 +66,6 @@ def main(draws=6000):
         figures, causes, seeds = zip(*itertools.chain.from_iterable(batches), strict=True)
     inputs, causes = np.array([list(it.values()) for it in figures]), np.array(causes)
     held = np.array(seeds) % 10 == 0
-    np.savez("/tmp/n/ex.npz", inputs=inputs, causes=causes, held=held, names=list(figures[0]))
     layers = train(inputs[~held], causes[~held], np.random.default_rng(0))
     write(list(figures[0]), layers)
     said = classifier.forward(layers, inputs[held])[-1].argmax(axis=1)

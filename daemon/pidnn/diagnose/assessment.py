@@ -16,6 +16,7 @@ from pidnn.diagnose.words import ACTIONS, amount, duration, per_cent
 
 MUCH_FROZEN, MUCH_MANUAL, MUCH_SATURATED = 0.1, 0.25, 0.1  # of the time
 CYCLING_VISITS = 8  # an output that comes to a limit so often is part of an oscillation
+SHORT_VISIT = 20  # if each visit is under this part of the record
 COARSE_STEP, COARSE_KICK = 0.8, 0.002  # of the error's spread; of the output's scale
 NOISY_PV, NOISY_OUTPUT = 0.01, 0.005  # of the pv's scale; of the output's, in each row
 MOSTLY_NOISE = 0.6  # of the error's spread
@@ -70,6 +71,7 @@ def assess(loop: Recording) -> Assessment:
     idle = find_idle(loop, noise) if known.any() else Idle(known, known, known, True)
     automatic = known & ~idle.manual & ~idle.frozen
     cycling = np.sum(idle.limited[1:] & ~idle.limited[:-1]) >= CYCLING_VISITS
+    cycling &= run_lengths(idle.limited)[idle.limited].max(initial=0) < len(error) / SHORT_VISIT
     free = np.flatnonzero(automatic if cycling else automatic & ~idle.limited)
     windows = []
     if len(free) >= FEWEST_ROWS:
@@ -186,7 +188,9 @@ def _weigh(
     weights = np.array([it.variance for it in windows]) / sum(it.variance for it in windows)
     odds = {Cause(name): float(values @ weights) for name, values in each.items()}
     healthy = odds.pop(Cause.NONE)
-    cause = max(odds, key=odds.__getitem__) if healthy < ACCUSED_BELOW else Cause.NONE
+    # A valve costs more to service than a loop to retune, so it must be likelier than not.
+    likely = [it for it in odds if it is not Cause.STICTION or odds[it] > 0.5]
+    cause = max(likely, key=odds.__getitem__) if healthy < ACCUSED_BELOW else Cause.NONE
     window = windows[int(np.argmax(each[cause] * weights))]
     rows = free[window.rows]
     shown = rows[-max(round(SHOWN_PERIODS * window.period), FEWEST_ROWS) :]

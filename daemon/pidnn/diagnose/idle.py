@@ -9,7 +9,7 @@ from pidnn.diagnose.recording import Mask, Recording, Series
 
 LONG, LONG_ROWS = 0.02, 20  # of the record, and rows, for which a still signal means something
 VERY_LONG = 0.2  # the same, for a coarse sensor, which rests in the normal way
-AT_THE_END = 1e-4  # of the output's movement
+AT_THE_END, NEAR = 1e-4, 0.1  # of the output's movement
 FEWEST_AT_LIMIT, FEWEST_STEPS = 5, 10  # rows in a row; changes that show a coarse output
 USUAL_LIMITS = (0.0, 1.0, 4.0, 20.0, 100.0, -100.0)
 
@@ -55,7 +55,13 @@ def _at_a_limit(output: Series, error: Series, rows: Mask, noise: float) -> Mask
         return found
     low, high = output[rows].min(), output[rows].max()
     for end in {low, high}:
-        there = rows & (np.abs(output - end) <= AT_THE_END * (high - low))
+        exactly = rows & (np.abs(output - end) <= AT_THE_END * (high - low))
+        if exactly.sum() < FEWEST_AT_LIMIT:
+            continue
+        # Noise kicks an output off its limit for a moment, again and again.
+        kicks = moves[1:][exactly[:-1] & ~exactly[1:]]
+        reach = 5 * np.nanmedian(kicks) if len(kicks) > LONG_ROWS else 0.0
+        there = exactly | (rows & (np.abs(output - end) < min(reach, NEAR * (high - low))))
         there &= run_lengths(there) >= FEWEST_AT_LIMIT
         off = there.any() and abs(error[there].mean()) > max(noise, error[there].std() / 2)
         if off and (end in USUAL_LIMITS or _came_by_itself(there, moves, output)):

@@ -27,7 +27,9 @@ class Symptoms:
     cycle: Cycle | None  # in rows from the first
 
 
-def find_symptoms(setpoint: Series, pv: Series, output: Series) -> list[Symptoms]:
+def find_symptoms(
+    setpoint: Series, pv: Series, output: Series, most: int = MOST_WINDOWS
+) -> list[Symptoms]:
     """For each of a few windows; in a long record, those with the most error."""
     error = setpoint - pv
     stride = round(main_period(error) / ROWS_IN_A_PERIOD)
@@ -37,7 +39,7 @@ def find_symptoms(setpoint: Series, pv: Series, output: Series) -> list[Symptoms
     windows = [slice(len(pv) - (i + 1) * length, len(pv) - i * length) for i in range(count)]
     windows.sort(key=lambda rows: -float(np.median(np.abs(error[rows] - error[rows].mean()))))
     found = []
-    for rows in windows[:MOST_WINDOWS]:
+    for rows in windows[:most]:
         signals = (it[rows].reshape(-1, stride).mean(axis=1) for it in (setpoint, pv, output))
         if symptoms := _of_window(*signals, rows=rows, stride=stride):
             found.append(symptoms)

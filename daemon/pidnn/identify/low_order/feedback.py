@@ -55,7 +55,7 @@ def cycles_by_itself(setpoint: Floats, pv: Floats, output: Floats) -> bool:
     if known.sum() < FEWEST_ROWS or np.mean(np.diff(output[known]) != 0) < MOSTLY_MOVING:
         return False
     setpoint, pv, output = setpoint[known], pv[known], output[known]
-    for window in find_symptoms(setpoint, pv, output)[:1]:
+    for window in find_symptoms(setpoint, pv, output, most=1):
         moves = np.abs(np.diff(setpoint[window.rows]))
         steps = np.sum(moves > np.sqrt(window.variance) / 2)
         follows = window.figures["controller"] > 1 - ONLY_CHANGE
