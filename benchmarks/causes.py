@@ -17,8 +17,8 @@ from pidnn.diagnose import classifier
 from pidnn.diagnose.symptoms import find_symptoms
 
 FIRST_SEED = 1_000_000  # tests and other benchmarks draw below it
-HIDDEN, EPOCHS, BATCH = (64, 24), 60, 256
-BLUR = 0.4  # noise on each symptom, in its spreads: no real loop is just like a simulated one
+HIDDEN, EPOCHS, BATCH = (96, 32), 100, 256
+BLUR = 0.7  # noise on each symptom, in its spreads: no real loop is just like a simulated one
 
 
 def examples(seed):
@@ -60,7 +60,7 @@ def write(names, layers):
     path.write_text(f'{{{head},\n"layers": [\n{body}\n]}}\n')
 
 
-def main(draws=6000):
+def main(draws=8000):
     with ProcessPoolExecutor() as pool:
         batches = pool.map(examples, range(FIRST_SEED, FIRST_SEED + draws), chunksize=20)
         figures, causes, seeds = zip(*itertools.chain.from_iterable(batches), strict=True)

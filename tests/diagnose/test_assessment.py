@@ -56,7 +56,7 @@ def test_no_signals_raise(seed):
 def test_loops_that_the_network_was_not_trained_on():
     right = {}
     for cause in CAUSES:
-        loops = filter(None, (faulty_loop(cause, seed) for seed in range(40)))
+        loops = filter(None, (faulty_loop(cause, seed) for seed in range(60)))
         said = [assess(Recording("", 1.0, it.pv, it.output, it.setpoint)) for it in loops]
         right[cause] = np.mean([it.main.cause in (cause, Cause.NOISE) for it in said])
     assert right["none"] >= 0.9
@@ -64,8 +64,8 @@ def test_loops_that_the_network_was_not_trained_on():
 
 
 def test_a_sticky_valve_is_named_as_the_source_of_its_neighbours_swings():
-    source = troubled("stiction", loads=0.2)
-    upset = 12 * (source.pv - 50)
+    source = troubled("stiction", loads=1.0, slip=0.0)
+    upset = 5 * (source.pv - 50)
     loops = [replace(troubled(seed=it, loads=0.5, upstream=upset), name=f"n{it}") for it in (1, 2)]
     found = [*map(assess, [*loops, source, troubled("aggressive"), troubled()])]
     (group,) = find_groups(found)

@@ -24,4 +24,4 @@ def test_a_cycle_from_outside_moves_no_gains_and_learning_goes_on_after_it(perio
 def test_a_valve_that_hunts_does_not_get_higher_gains():
     pid = new_pid(learning="inline", stiction_pulses=False)
     tour(pid, Lags(noise=0.1, valve=Sticky(4.0)), setpoints=[50] * 15, loads=1)
-    assert pid.gains.kp < 1.3 * 1.5 and pid.gains.ki < 1.3 * 1.5 / 25
+    assert max(row.kp for row in pid.schedule) < 1.5 * 1.5

@@ -63,7 +63,10 @@ def _at_a_limit(output: Series, error: Series, rows: Mask, noise: float) -> Mask
         reach = 5 * np.nanmedian(kicks) if len(kicks) > LONG_ROWS else 0.0
         there = exactly | (rows & (np.abs(output - end) < min(reach, NEAR * (high - low))))
         there &= run_lengths(there) >= FEWEST_AT_LIMIT
-        off = there.any() and abs(error[there].mean()) > max(noise, error[there].std() / 2)
+        # At a limit the error keeps its sign, since the other one would bring the output back.
+        low_error, high_error = np.quantile(error[there], [0.1, 0.9]) if there.any() else (0, 0)
+        off = (low_error > -2 * noise or high_error < 2 * noise) and there.any()
+        off = off and abs(error[there].mean()) > noise
         if off and (end in USUAL_LIMITS or _came_by_itself(there, moves, output)):
             found |= there
     return found

@@ -8,11 +8,11 @@ from pidnn.diagnose.symptoms import find_symptoms
 from pidnn.learn.record import Window
 
 MOST_WINDOWS = 5
-SURE = 0.85
+SURE, OUTSIDE, STILL_OUTSIDE = 0.8, 0.5, 0.25  # probabilities; the last once it has been found
 STEADY = 0.3  # the setpoint's spread, over the error's
 
 
-def incurable_cause(windows: tuple[Window, ...]) -> tuple[Cause | None, frozenset[int]]:
+def incurable_cause(windows: tuple[Window, ...], was_cycling: bool) -> tuple[Cause | None, frozenset[int]]:
     """Stiction, or a cycle from outside, with the numbers of the windows that show it.
 
     A setpoint that moves, or a probe, shows the plant whatever else goes on.
@@ -26,9 +26,11 @@ def incurable_cause(windows: tuple[Window, ...]) -> tuple[Cause | None, frozense
     target, pv, drive = (rows[name].astype(float) for name in ("target", "pv", "drive"))
     if recent[-1].is_informative and target.std() < STEADY * (target - pv).std():
         # A row's pv is the mean up to its instant, and its drive the mean from then on.
-        found = find_symptoms(target[1:], pv[1:], drive[:-1])
-        odds = probabilities(found) if found else {}
-        for cause in (Cause.STICTION, Cause.EXTERNAL) if found else ():
-            if odds[cause].min() > SURE and (cause is Cause.STICTION or found[0].cycle):
-                return cause, frozenset(it.number for it in recent)
+        for symptoms in find_symptoms(target[1:], pv[1:], drive[:-1], most=1):
+            odds, numbers = probabilities([symptoms]), frozenset(it.number for it in recent)
+            if odds[Cause.STICTION][0] > SURE:
+                return Cause.STICTION, numbers
+            least = STILL_OUTSIDE if was_cycling else OUTSIDE
+            if odds[Cause.EXTERNAL][0] > (least if symptoms.cycle else SURE):
+                return Cause.EXTERNAL, numbers
     return None, frozenset()

@@ -181,7 +181,7 @@ def _learn(request: Request) -> Verdict:
         return verdict
     if not (urgent or due) or not any(window.is_informative for window in knowledge.windows):
         return verdict
-    cause, shown_by = incurable_cause(knowledge.windows)
+    cause, shown_by = incurable_cause(knowledge.windows, bool(knowledge.cycling))
     # A cycle that is measured is for the feedforward to cancel.
     if cause is Cause.EXTERNAL and not (loop["setup"]["signal_count"] or request.seed):
         text = "The gains stay: the pv oscillates from outside, and no gains can cure that."

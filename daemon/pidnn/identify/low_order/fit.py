@@ -25,6 +25,7 @@ LEVELS_OFF = 10.0  # deviance by which a pv must be seen to level off, or it is 
 ROUGH_SIZE = 1.6  # times the plain fit's response, or that over this
 MISFIT_FACTOR, MISFIT_SLACK = 1.5, 0.08  # on the share of the variance that the plain fit leaves
 NEAR_PERFECT = 0.02  # a plain fit that leaves no more stands against any likelier model
+STRAIGHT = 1.5  # times the misfit of a response that levels off
 WIDEST_GAIN = 3.0  # the top of the gain's interval over its bottom, if the gain is to be known
 LEAST_GAIN_ERROR = 0.005
 FEWEST_BEFORE, SEEN_TO_MOVE = 6, 0.1  # readings before the first move; of the spread
@@ -128,6 +129,7 @@ class _Contest:
         self._likelihood, self._search = likelihood, (search := Search(likelihood))
         self.worth = max(WORTH_A_PARAMETER * likelihood.rows, math.log(likelihood.rows))
         output = likelihood.inputs[0]
+        self._one_move = not _moves_again(output, likelihood.quiet[0])
         starts = (True, False) if _may_start_moving(likelihood) else (True,)
         plains = [search.plain(rest, ramp, earlier) for ramp in (False, True) for rest in starts]
         self.plain = min(plains, key=lambda it: _misfit(likelihood, it, False) * _burden(it))
@@ -166,6 +168,10 @@ class _Contest:
         time = np.array([max(self._horizon, 4 * plain.first_order()[1], self._likelihood.step)])
         size = float(model.step_response(time)[0] / (plain.step_response(time)[0] or math.nan))
         allowed = MISFIT_FACTOR * _misfit(self._likelihood, self.plain, model.integrating)
+        if model.integrating and self._one_move:  # then only a straight ramp shows an integrator
+            bent = min(self.misfit(it) for it in self.estimates if not it.model.integrating)
+            if _misfit(self._likelihood, estimate, False) > STRAIGHT * bent + 1e-6:
+                return False
         return (
             model.gain * plain.gain > 0
             and 1 / ROUGH_SIZE < size < ROUGH_SIZE
