@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,13 +39,25 @@ def _assignments(members: Mapping[str, Any], owner: str = "tuning") -> Iterator[
         if isinstance(value, Mapping):
             yield from _assignments(value, f"{owner}.{name}")
             continue
+        if isinstance(value, list):
+            for number, each in enumerate(value, 1):
+                yield from _assignments(each, f"{owner}.{name}[{number}]")
+            continue
         for index, element in np.ndenumerate(value):
             subscripts = f"[{', '.join(str(i + 1) for i in index)}]" if index else ""
             yield f"{owner}.{name}{subscripts} := {literal(element)};\n"
 
 
-def learned_sources(loop_name: str, tuning: Mapping[str, Any]) -> dict[str, str]:
-    """`tuning` has the members of PidnnTuning. Only letters and digits of the name are used."""
+def learned_sources(
+    loop_name: str, tuning: Mapping[str, Any], fed: Sequence[int] = ()
+) -> dict[str, str]:
+    """`tuning` has the members of PidnnTuning, and `fed` the signal of each load, from 0.
+
+    Only letters and digits of the name are used.
+    """
+    further = "".join(f"    signal{it + 1} : REAL;\n" for it in sorted(fed) if it > 1)
+    loads = " ".join(f"load{i} := signal{it + 1}," for i, it in enumerate(fed, 1))
+    loads += "\n    " * bool(fed)
     loader, program = f"PidnnLoad{stem(loop_name)}", f"PidnnRun{stem(loop_name)}"
     assignments = "".join(_assignments(tuning))
     edition = 1 + zlib.crc32(assignments.encode()) % 2**30
@@ -70,14 +82,16 @@ VAR_INPUT
     pv_fault : BOOL;
     sensor_ms : UDINT := 2000;  (* longer than the input takes to bring a new reading *)
     running : BOOL := TRUE; (* FALSE while the plant is not *)
-    signal1 : REAL;         (* in their own units *)
+    signal1 : REAL;         (* the loop's signals, in their order and their own units *)
     signal2 : REAL;
-    feedforward : REAL;     (* output units *)
+{further}    feedforward : REAL;     (* output units *)
     manual : BOOL;
     reset : BOOL;
 END_VAR
 VAR_OUTPUT
     output : REAL;
+    power_cut : BOOL;       (* the sensor seems to be loose *)
+    retreated : BOOL;       (* the starting gains run *)
 END_VAR
 VAR RETAIN
     (* For the operator's panel to write while in manual. In auto it follows the output, less
@@ -99,13 +113,15 @@ IF NOT tuning.loaded OR (tuning.edition <> {edition}) THEN    (* also after an o
 END_IF;
 
 scan_time();
-controller(elapsed_ms := scan_time.elapsed_ms, setpoint := setpoint, pv := pv,
+controller({loads}elapsed_ms := scan_time.elapsed_ms, setpoint := setpoint, pv := pv,
     pv_fault := pv_fault, signal1 := signal1, signal2 := signal2, feedforward := feedforward,
     manual := manual, manual_output := manual_output, reset := reset, learn := FALSE,
     sensor_ms := sensor_ms, running := running, start_tripped := tripped,
     start_steady := steady_output, start_at_setpoint := output_at_setpoint,
     start_setpoint := steady_setpoint, tuning := tuning);
 output := controller.output;
+power_cut := controller.power_cut;
+retreated := controller.retreated;
 tripped := controller.tripped;
 steady_output := controller.steady_output;
 output_at_setpoint := controller.output_at_setpoint;

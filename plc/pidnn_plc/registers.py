@@ -27,6 +27,7 @@ class State(IntEnum):
     INTERLOCK = 7
     TRIPPED = 8
     BAD_SETTINGS = 9
+    SELF_TEST = 10  # it runs in place of the bridge
 
 
 class Flag(IntFlag):
@@ -83,7 +84,7 @@ class Status(NamedTuple):
     ti: Annotated[Real, "its integral time in s; 0 for none"]
     td: Annotated[Real, "its derivative time in s"]
     owner: Annotated[Long, "the writer in command; 0 for none"]
-    accepted: Annotated[Long, "the heartbeat of the last command that was taken"]
+    accepted: Annotated[Long, "the last heartbeat taken; with no owner, an output limit"]
     timeout_ms: Annotated[Long, "of the watchdog"]
     state: Annotated[Short, "who sets the output"]
     flags: Annotated[Short, "faults and refusals"]
@@ -101,6 +102,11 @@ class Command(NamedTuple):
     ti: Annotated[Real, "its integral time in s; 0 for none"]
     td: Annotated[Real, "its derivative time in s"]
     heartbeat: Annotated[Long, "the clock as it was read in this control tick"]
+
+
+def shown_limit(status: Status) -> tuple[bool, float]:
+    """Whether it is the high one, and the limit. With no owner, the scans show them in turn."""
+    return bool(status.accepted % 2), (status.accepted // 2 - 10**9) / 1000
 
 
 CONSTANTS = {"marker": MARKER, "version": VERSION}

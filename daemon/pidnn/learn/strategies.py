@@ -41,7 +41,7 @@ LEAST_TRAVEL = 1e-6  # in a period; less wears nothing
 MIN_GAIN = 0.02  # a candidate that saves less of the cost is not worth a change
 
 
-def _standards(case: Case) -> tuple[Score, Score]:
+def standards(case: Case) -> tuple[Score, Score]:
     """The starting gains' score, and that of the gains that run."""
     trials = case.trials
     starting = trials.score(starting_policy(trials.setup))
@@ -102,7 +102,7 @@ def _trained(case: Case) -> Proposal:
     if is_detuned(case.loop) and case.uncertainty > SURE_TO_DETUNE and case.failure is None:
         text = "The starting gains run again: the model is no longer sure that they are too high."
         return Proposal(Decision(Kind.KEPT, text), starting_policy(trials.setup))
-    starting, running = _standards(case)
+    starting, running = standards(case)
     unsure = case.uncertainty > TO_FOLLOW and running_policy(case)["follows"]
     if unsure and running.sensitivity < RINGS:
         text = "The gains stay: the model that chose them was surer than this one."

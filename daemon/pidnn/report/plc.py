@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from pidnn.control import records
+from pidnn.control import records, retreat
 from pidnn.control.gains import plant_sensitivity
 from pidnn.control.loop import install, new_loops
 from pidnn.control.schedule import ScheduleRow, gain_schedule
 from pidnn.control.settings import SCHEDULING, LoopSettings
+from pidnn.diagnose.noise import NOISE_BAND
+from pidnn.learn.aims import Aims
+from pidnn.learn.block import NO_FILTER, SetpointFilter, fed_signals, train_for_block
 from pidnn.errors import PidnnError
 from pidnn.learn.snapshot import decode
 from pidnn.nn.jit import Record
@@ -27,9 +30,8 @@ SETUP = (
     *("least", "most", "learning_rate", "momentum"),
 )
 POLICY = ("pv_lag", "slope_lag", "known_low", "known_high", "fallback", "hidden", "output")
-# Gains that were trained beside the setpoint path overshoot badly on a plain step. So the PLC
-# makes each move on the fallback gains, for this many times the loop's time_scale.
-MOVE_TIME = 3.0
+TERM = ("low", "high", "steady", "prompt", "delay", "curve", "by_pv")
+DELAY_POINTS = 30  # that the block's delay line can reach back
 PERIOD_TOLERANCE = 0.01  # the gains are for one period, and the PLC counts whole milliseconds
 
 
@@ -48,7 +50,21 @@ def _basis_of(loop: Record) -> dict[str, Any]:
     }
 
 
-def tuning_of(loop: Record) -> dict[str, Any]:
+def _load_of(loop: Record, signal: int) -> dict[str, Any]:
+    term, setup = loop["policy"]["terms"][signal], loop["setup"]
+    return {
+        **{name: term[name] for name in TERM},
+        "middle": setup["signal_middle"][signal],
+        "gain": setup["signal_scale"][signal],
+        "fast_share": 1 / (1 + term["filter"]),
+        "slow_share": 1 / (1 + term["lag"]),
+        "spacing": float(1 + term["delay"] // DELAY_POINTS),
+        "patience": loop["policy"]["response"] / 2,
+        "middle_pv": term["middle"],
+    }
+
+
+def tuning_of(loop: Record, shaping: SetpointFilter = NO_FILTER) -> dict[str, Any]:
     """The members of a PidnnTuning."""
     setup, policy = loop["setup"], loop["policy"]
     period_ms = round(1000 * setup["period"])
@@ -61,53 +77,73 @@ def tuning_of(loop: Record) -> dict[str, Any]:
         probe = np.array([loop])[0]
         probe["law"]["pv"] = (policy["known_low"] + policy["known_high"]) / 2
         sensitivity = plant_sensitivity(probe, 0.0)
+    loads = [_load_of(loop, it) for it in fed_signals(policy)]
+    response = policy["response"] or setup["time_scale"] / 2
+    most_noise = max(retreat.MORE_NOISE * policy["noise"], retreat.LEAST_NOISE)
     return {
         "period_ms": period_ms,
         "basis": _basis_of(loop),
         **{name: setup[name] for name in SETUP},
         **{name: setup[name][:SCHEDULING] for name in ("signal_middle", "signal_scale")},
         **{name: policy[name] for name in POLICY},
-        "move_time": MOVE_TIME * setup["time_scale"] * policy["follows"],
+        "setpoint_size": np.array(shaping.sizes),
+        "setpoint_keep": np.array([lag / (lag + 1) for lag in shaping.lags]),
+        "load_count": len(loads),
+        "loads": loads,
+        "ring_time": retreat.SLOWEST_RINGING * response + policy["model"]["stroke"],
+        "error_band": NOISE_BAND * policy["error_spread"],
+        "most_noise_band": NOISE_BAND * most_noise if policy["noise"] else 0.0,
+        "fallback_slope_lag": setup["slope_lag"],
         "sensitivity": sensitivity,
         "quotient": setup["sensitivity"] == records.QUOTIENT,
     }
 
 
 class LearnedLoop:
-    """Only gains that have proved themselves on the plant, since the PLC cannot take them back."""
+    """Gains that are trained anew for the block, through the loop's saved model."""
 
-    def __init__(self, name: str, settings: LoopSettings, snapshot: dict[str, Any]) -> None:
+    def __init__(
+        self, name: str, settings: LoopSettings, snapshot: dict[str, Any], advise: bool = False
+    ) -> None:
         self._name, self._settings = name, settings
-        self.loop = new_loops([settings])[0]
-        learned = decode(snapshot, settings, advise=False)
-        on_trial = (
-            learned.policy is not None
-            and learned.policy["response"] > 0
-            and settings.rule == "horizon"
-        )
-        self._on_probation = on_trial and not learned.evidence.passed
-        policy = learned.proven if self._on_probation else learned.policy
+        loops, learned = new_loops([settings]), decode(snapshot, settings, advise)
+        self.loop, policy = loops[0], None if advise else learned.policy
         if learned.retreat:
             raise PidnnError(
                 f"loop {name} has retreated from its learned gains: let it learn again"
             )
-        if learned.policy is None:
-            raise PidnnError(
-                f"loop {name} has no gain network for these settings: it learns one under "
-                'authority = "control", and anew when its gains or aims are edited'
-            )
-        if self._on_probation and (policy is None or not policy["learned"]):
-            raise PidnnError(
-                f"the gains of loop {name} are still on probation: export them once they have "
-                "passed it"
-            )
-        assert policy is not None
-        if np.array_equal(policy["output"], self.loop["policy"]["output"]):
+        if policy is not None and settings.rule == "horizon" and not learned.evidence.passed:
+            policy = learned.proven
+        self._proven = policy is not None and bool(policy["learned"])
+        if policy is not None and self._proven:
+            install(self.loop, policy)
+        self._pulses = bool(self.loop["policy"]["pulse"] or self.loop["policy"]["sure_backlash"])
+        self.trained = None
+        if learned.knowledge.nni is not None:
+            aims = Aims.of(settings, advise=False)
+            self.trained = train_for_block(loops, learned.knowledge, aims, learned.failure)
+            if self.trained.refusal:
+                raise PidnnError(f"loop {name} is not exported: {self.trained.refusal}")
+            install(self.loop, self.trained.policy)
+        elif not self._proven:
             raise PidnnError(f"loop {name} still runs its starting gains: it has learned none yet")
-        install(self.loop, policy)
 
     def sources(self) -> dict[str, str]:
-        return learned_sources(self._name, tuning_of(self.loop))
+        tuning = tuning_of(self.loop, self.trained.shaping if self.trained else NO_FILTER)
+        return learned_sources(self._name, tuning, fed_signals(self.loop["policy"]))
+
+    def prediction(self) -> list[list[str]]:
+        """In the plant's units, on the loads and setpoints of the loop's own record."""
+        if self.trained is None:
+            return []
+        before, after, settings = self.trained.starting, self.trained.score, self._settings
+        hourly = settings.output_span * 3600 / settings.period
+        rows = {"mean error": ("error", settings.pv_span), "travel an hour": ("travel", hourly)}
+        table = [["predicted", "starting gains", "on the PLC", "ratio"]]
+        for label, (name, unit) in rows.items():
+            old, new = getattr(before, name), getattr(after, name)
+            table.append([label, f"{old * unit:.3g}", f"{new * unit:.3g}", f"{new / old:.2f}"])
+        return table
 
     def schedule_csv(self) -> bytes:
         rows = ([f"{value:.5g}" for value in astuple(row)] for row in gain_schedule(self.loop))
@@ -116,34 +152,23 @@ class LearnedLoop:
     def left_out(self) -> list[str]:
         """How the PLC block differs from the daemon, for this loop."""
         notes = [
-            "The supervisor: nothing retrains the gains, watches for oscillation or retreats to "
-            "the starting gains when the plant changes.",
-            "The alarms for no response, runaway and wrong direction. A sensor that has fallen "
-            "out cuts a heater's power only if it reads below its range.",
+            "The supervisor: nothing retrains the gains when the plant changes. The block goes "
+            "back to the starting gains if the loop rings.",
+            "The alarms for no response and wrong direction.",
             "Setpoint limits and ramps, cascade, tracking of the applied output, and relay, "
             "3-step and split-range outputs.",
         ]
-        if self.loop["policy"]["follows"]:
-            seconds = tuning_of(self.loop)["move_time"] * self._settings.period
+        if self.trained:
+            near = "those that passed probation" if self._proven else "the starting gains"
             notes.append(
-                "The model-following setpoint path, which this loop uses. The PLC runs the "
-                f"starting gains for {seconds:.0f} s after each setpoint change, and the learned "
-                "ones against loads. For learned gains throughout, let the loop learn with "
-                "setpoint_path = false."
+                "A trial on the plant. These gains were trained for the block, within reach of "
+                f"{near}. Watch the first setpoint changes."
             )
-        if self.loop["policy"]["terms"]["steady"].any():
-            notes.append(
-                "The learned feedforward. The gains were trained beside it: build the lead-lag "
-                "that `pidnn status` gives under `observe` or `tune`, and wire it to the "
-                "block's feedforward input."
-            )
-        if self.loop["policy"]["pulse"] or self.loop["policy"]["sure_backlash"]:
+        if self.trained and self.trained.dropped:
+            numbers = ", ".join(str(it + 1) for it in self.trained.dropped)
+            notes.append(f"The feedforward from signals {numbers}: the block has room for four.")
+        if self._pulses:
             notes.append("The quick crossing of backlash, and the pulses for a sticky valve.")
         if self._settings.rule == "per-sample":
-            notes.append(
-                "Per-sample learning, until you set the block's learn input. The PLC has no plant "
-                "model, so the model's dy/du is one number there."
-            )
-        if self._on_probation:
-            notes.append("The newest gains, which are on probation. These are the ones before.")
+            notes.append("Per-sample learning, until you set the block's learn input.")
         return notes

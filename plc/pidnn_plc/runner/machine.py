@@ -75,8 +75,9 @@ class Instance(Data):
 class Machine:
     """One PLC: its global variables, its millisecond clock, and the cost of the last scan."""
 
-    def __init__(self, compiled: Compiled) -> None:
-        self._compiled = compiled
+    def __init__(self, compiled: Compiled, makes_nan: bool = False) -> None:
+        """With `makes_nan` an operation with no answer gives NaN, and is no error."""
+        self._compiled, self._makes_nan = compiled, makes_nan
         everything = Unit("the global variables", "STRUCT", compiled.global_variables)
         self.globals = Data(everything, fresh(everything))
         self.operations = Operations()
@@ -110,7 +111,7 @@ class Machine:
         body: Callable[..., Any] = self._namespace[unit.name.upper()]
         self._namespace["meter"] = self.operations = Operations()
         try:
-            with np.errstate(all="raise", under="ignore"):
+            with np.errstate(all="raise", under="ignore", invalid="ignore" if self._makes_nan else "raise"):
                 return body(*arguments)
         except (ScanError, ArithmeticError) as error:
             frames = traceback.extract_tb(error.__traceback__)

@@ -100,6 +100,7 @@ VAR
     remote : BOOL;          (* the daemon steers, in auto *)
     acts : BOOL;            (* the local PID does *)
     latched : BOOL;
+    shows_high : BOOL;
 END_VAR
 checked(settings := settings, basis := basis);
 usable := checked.usable;
@@ -316,6 +317,12 @@ status.ti := ti;
 status.td := td;
 status.owner := watchdog.owner;
 status.accepted := watchdog.stamp;
+IF watchdog.owner = 0 THEN  (* nobody waits for it, so it shows the output's limits in turn *)
+    shows_high := NOT shows_high;
+    status.accepted := BOOL_TO_UDINT(shows_high) + 2 * DINT_TO_UDINT(1000000000 + REAL_TO_DINT(
+        1000.0 * PidnnClip(SEL(shows_high, settings.output_low, settings.output_high),
+        -1.0E6, 1.0E6)));
+END_IF;
 status.timeout_ms := settings.timeout_ms;
 status.state := INT_TO_UINT(state);
 status.authority := INT_TO_UINT(LIMIT(0, settings.authority, 2));

@@ -2,7 +2,8 @@
    one step in each of the tuning's periods.
 
    A bad pv holds the output, and after hold_time latches the safe output until reset or manual.
-   Every return from those to auto is bumpless. *)
+   Every return from those to auto is bumpless. If the loop rings, the starting gains take over.
+   If a heater's sensor comes loose, the power is cut. *)
 FUNCTION_BLOCK PidnnController
 VAR_INPUT
     elapsed_ms : UDINT;     (* since the last call: see PidnnScanTime *)
@@ -11,18 +12,22 @@ VAR_INPUT
     pv_fault : BOOL;        (* from the input's own diagnosis *)
     sensor_ms : UDINT := 2000;  (* longer than the input takes to bring a new reading *)
     running : BOOL := TRUE; (* while FALSE, nothing winds up, learns or trips *)
-    signal1 : REAL;         (* the measured signals that the loop learned with, in their units *)
+    signal1 : REAL;         (* the measured signals that the gains depend on, in their units *)
     signal2 : REAL;
+    load1 : REAL;           (* and those that are fed forward, as in tuning.loads *)
+    load2 : REAL;
+    load3 : REAL;
+    load4 : REAL;
     feedforward : REAL;     (* output units *)
     manual : BOOL;
     manual_output : REAL;   (* output units; also where the output starts in the first call *)
-    reset : BOOL;           (* its rising edge clears a trip *)
+    reset : BOOL;           (* its rising edge clears a trip or a retreat *)
     start_tripped : BOOL;   (* in the first call: "tripped" as it was retained *)
     start_steady : REAL := -1.0E30; (* output units: likewise "steady_output" *)
     start_at_setpoint : REAL := -1.0E30;    (* output units: likewise "output_at_setpoint" *)
     start_setpoint : REAL := -1.0E30;   (* a fraction of the span: likewise "steady_setpoint" *)
-    learn : BOOL;           (* the per-sample rule. Nothing supervises it, and it can raise the
-                               gains until the loop oscillates: use it only while you watch. *)
+    learn : BOOL;           (* the per-sample rule. It can raise the gains until the loop
+                               rings, which ends it: use it only while you watch. *)
 END_VAR
 VAR_IN_OUT
     tuning : PidnnTuning;   (* the rule changes its weights: retain it to keep them *)
@@ -38,18 +43,23 @@ VAR_OUTPUT
     kd : REAL;              (* kp * td *)
     bad_pv : BOOL;
     over_range : BOOL;      (* the pv has walked out of its range *)
-    power_cut : BOOL;       (* and stayed below it *)
+    power_cut : BOOL;       (* it stayed below it, or the sensor seems to be loose *)
+    retreated : BOOL;       (* the starting gains run, since the loop rang or became noisy *)
+    retreats : UDINT;       (* since power-up *)
     spikes : UDINT;         (* lone wild readings that were left out *)
     tripped : BOOL;
     ready : BOOL;           (* FALSE, at the first output, until a valid tuning is loaded *)
-END_VAR
-VAR CONSTANT
-    MIN_MOVE : REAL := 0.002;   (* of the span; less is the noise of an analogue setpoint *)
 END_VAR
 VAR
     law : PidnnLaw;
     sensor : PidnnSensor;
     park : PidnnPark;
+    loose : PidnnLooseSensor;
+    retreat : PidnnRetreat;
+    feed1 : PidnnFeedforward;
+    feed2 : PidnnFeedforward;
+    feed3 : PidnnFeedforward;
+    feed4 : PidnnFeedforward;
     measure : PidnnMeasure;
     network : PidnnGainNetwork;
     recovery : PidnnRecovery;
@@ -66,13 +76,19 @@ VAR
     safe_output : REAL;
     kick : REAL;            (* the drive's first answer to a jump of a whole span *)
     target : REAL;
-    moved_to : REAL;
-    move_left : REAL;       (* periods *)
+    last_target : REAL;
+    slow_part : REAL;       (* that the setpoint filter adds to the target *)
+    quick_part : REAL;
+    learned : BOOL;         (* the learned gains are in charge *)
+    resets : BOOL;          (* a reset waits for the next step *)
+    wired : REAL;           (* the feedforward input, as drive *)
+    fed : REAL;
     value : REAL;
     scaled1 : REAL;
     scaled2 : REAL;
 END_VAR
 tripped := tripped AND NOT (manual OR (reset AND NOT was_reset));
+resets := resets OR (reset AND NOT was_reset);
 was_reset := reset;
 ready := tuning.loaded AND (tuning.period_ms > 0) AND (tuning.basis.pv_span > 1.0E-12)
     AND (ABS(tuning.basis.output_span) > 1.0E-12);
@@ -143,17 +159,41 @@ ELSIF NOT (has_target OR bad_pv) THEN   (* until there is a setpoint, stay where
     target := sensor.value;
     has_target := TRUE;
 END_IF;
-move_left := MAX(move_left - 1.0, 0.0);
-IF ABS(target - moved_to) > MIN_MOVE THEN
-    moved_to := target;
-    move_left := tuning.move_time;
-END_IF;
+learned := law.primed AND NOT retreated;
+value := SEL((MIN(target, last_target) >= tuning.known_low)
+    AND (MAX(target, last_target) <= tuning.known_high), 0.0, target - last_target);
+slow_part := SEL(learned, 0.0,
+    tuning.setpoint_keep[1] * slow_part + tuning.setpoint_size[1] * value);
+quick_part := SEL(learned, 0.0,
+    tuning.setpoint_keep[2] * quick_part + tuning.setpoint_size[2] * value);
+last_target := target;
+
+fed := 0.0;
 IF PidnnWithin(feedforward, -1.0E9, 1.0E9) THEN
     value := PidnnClip(feedforward / tuning.basis.output_span, -10.0, 10.0);
-    IF law.primed THEN
-        law.demand := law.demand + (value - law.feedforward);
-    END_IF;
-    law.feedforward := value;
+    fed := value - wired;
+    wired := value;
+END_IF;
+IF tuning.load_count > 0 THEN
+    value := PidnnClip(target, tuning.known_low, tuning.known_high);
+    feed1(reading := load1, acts := learned, pv := value, term := tuning.loads[1]);
+    fed := fed + feed1.change;
+END_IF;
+IF tuning.load_count > 1 THEN
+    feed2(reading := load2, acts := learned, pv := value, term := tuning.loads[2]);
+    fed := fed + feed2.change;
+END_IF;
+IF tuning.load_count > 2 THEN
+    feed3(reading := load3, acts := learned, pv := value, term := tuning.loads[3]);
+    fed := fed + feed3.change;
+END_IF;
+IF tuning.load_count > 3 THEN
+    feed4(reading := load4, acts := learned, pv := value, term := tuning.loads[4]);
+    fed := fed + feed4.change;
+END_IF;
+law.feedforward := law.feedforward + fed;
+IF law.primed THEN
+    law.demand := law.demand + fed;
 END_IF;
 IF PidnnWithin(signal1, -1.0E9, 1.0E9) THEN
     scaled1 := PidnnClip((signal1 - tuning.signal_middle[1]) * tuning.signal_scale[1], -1.0, 1.0);
@@ -162,7 +202,13 @@ IF PidnnWithin(signal2, -1.0E9, 1.0E9) THEN
     scaled2 := PidnnClip((signal2 - tuning.signal_middle[2]) * tuning.signal_scale[2], -1.0, 1.0);
 END_IF;
 
-park(automatic := NOT (manual OR tripped), running := running, reading := sensor.reading,
+loose(steered := running AND NOT (manual OR tripped OR resets), blind := sensor.blind,
+    reading := sensor.reading, setpoint := target, deadband := tuning.deadband,
+    off_drive := SEL(tuning.basis.safe_low = tuning.basis.safe_high, tuning.basis.unheated,
+        (tuning.basis.safe_low - tuning.basis.output_zero) / tuning.basis.output_span),
+    basis := tuning.basis, law := law);
+park(doubted := loose.cut, doubted_drive := loose.drive,
+    automatic := NOT (manual OR tripped), running := running, reading := sensor.reading,
     too_high := SEL(sensor.blind, sensor.value - target, 0.0), safe_output := safe_output,
     duration := 1.0, reach := tuning.rate_limit, basis := tuning.basis, law := law);
 power_cut := park.power_cut;
@@ -170,16 +216,20 @@ IF tripped THEN
     output := safe_output;
     follow(output := output, basis := tuning.basis, law := law);
 ELSIF NOT (sensor.blind OR manual OR park.active) THEN
-    measure(setpoint := target, pv := sensor.value, duration := 1.0,
-        pv_lag := SEL(move_left > 0.0, tuning.pv_lag, 0.0), slope_lag := tuning.slope_lag,
+    measure(setpoint := target + slow_part + quick_part, pv := sensor.value, duration := 1.0,
+        pv_lag := SEL(retreated, tuning.pv_lag, 0.0),
+        slope_lag := SEL(retreated, tuning.slope_lag, tuning.fallback_slope_lag),
         deadband := tuning.deadband, basis := tuning.basis, law := law);
     (* At a limit the gains did not set the output, so there is nothing to learn. *)
-    network(signal1 := scaled1, signal2 := scaled2, cautious := move_left > 0.0,
-        learn := learn AND (law.demand = law.drive) AND NOT law.parked,
+    network(signal1 := scaled1, signal2 := scaled2, cautious := retreated,
+        learn := learn AND (law.demand = law.drive) AND NOT (law.parked OR retreated),
         follows_on := NOT law.first_step, tuning := tuning, law := law);
     recovery(kp := network.kp, duration := 1.0, basis := tuning.basis, law := law);
     drive(kp := network.kp, ki := network.ki, kd := network.kd, duration := 1.0,
         reach := tuning.rate_limit, basis := tuning.basis, law := law);
+    retreat(learn := learn, reset := resets, tuning := tuning, law := law);
+    retreated := retreat.retreated;
+    retreats := retreat.retreats;
 
     kick := network.kp + network.kd / (1.0 + MAX(tuning.slope_lag, 0.0));
     value := ABS(tuning.basis.output_span) / tuning.basis.pv_span;
@@ -187,6 +237,7 @@ ELSIF NOT (sensor.blind OR manual OR park.active) THEN
     ki := network.ki * value * 1000.0 / UDINT_TO_REAL(tuning.period_ms);
     kd := network.kd * value * 0.001 * UDINT_TO_REAL(tuning.period_ms);
 END_IF;
+resets := FALSE;
 IF law.primed OR park.active THEN
     output := PidnnClip(tuning.basis.output_zero + tuning.basis.output_span * law.drive,
         tuning.output_low, tuning.output_high);

@@ -12,6 +12,8 @@ VAR_INPUT
     reading : REAL;     (* of PidnnSensor: a fraction of the span *)
     too_high : REAL;    (* pv - setpoint, likewise; 0 while the pv is bad *)
     safe_output : REAL; (* output units *)
+    doubted : BOOL;     (* PidnnLooseSensor has cut the power *)
+    doubted_drive : REAL;
     duration : REAL;    (* time since the last step *)
     reach : REAL;       (* the most that the drive may move in this step *)
 END_VAR
@@ -45,7 +47,7 @@ ELSE
     lowest := reading;
     below_for := 0.0;
 END_IF;
-power_cut := below_for > basis.hold_time;
+power_cut := doubted OR (below_for > basis.hold_time);
 active := power_cut OR (automatic AND NOT running);
 IF NOT active THEN
     RETURN;
@@ -53,7 +55,7 @@ END_IF;
 
 drive := (safe_output - basis.output_zero)
     / SEL(ABS(basis.output_span) > 1.0E-12, 1.0, basis.output_span);
-IF power_cut THEN
+IF below_for > basis.hold_time THEN
     cut_for := (below_for - basis.hold_time) / MAX(basis.time_scale, 1.0E-6);
     IF basis.safe_low < basis.safe_high THEN
         drive := MIN(drive, basis.unheated);
@@ -65,6 +67,8 @@ IF power_cut THEN
     ELSIF (cut_for < STEADY_FOR) AND law.has_steady THEN
         drive := MIN(law.steady, law.drive);
     END_IF;
+ELSIF doubted THEN
+    drive := doubted_drive;
 ELSE
     IF (basis.safe_low < basis.safe_high) AND NOT law.has_steady THEN
         law.steady := law.drive;    (* or the added cooling would pile up, step upon step *)

@@ -19,8 +19,14 @@ STRUCT
     slope_lag : REAL;
     known_low : REAL;       (* outside this pv range the fallback gains take over *)
     known_high : REAL;
-    move_time : REAL;       (* they also run for this long after a setpoint change, if the network
-                               was trained with the daemon's setpoint path and so on loads alone *)
+    setpoint_size : ARRAY[1..2] OF REAL;    (* the setpoint filter adds this share of a change, *)
+    setpoint_keep : ARRAY[1..2] OF REAL;    (* and keeps this share of that in each period *)
+    load_count : INT;
+    loads : ARRAY[1..4] OF PidnnLoadTerm;
+    ring_time : REAL;       (* a slower half cycle is a load's; 0 turns the watch off *)
+    error_band : REAL;      (* and so is a smaller error *)
+    most_noise_band : REAL; (* that the learned gains suit; 0 for any *)
+    fallback_slope_lag : REAL;
     fallback : ARRAY[1..3] OF REAL;
     least : ARRAY[1..3] OF REAL;
     most : ARRAY[1..3] OF REAL;
