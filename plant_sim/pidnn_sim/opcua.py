@@ -17,7 +17,7 @@ logging.getLogger("asyncua").setLevel(logging.CRITICAL)
 
 NAMESPACES = ("urn:pidnn:simulated-plc:di", "urn:pidnn:simulated-plc:plcopen")
 VARIABLES = "CODESYSSPV3/3S/IecVarAccess"
-PROGRAM = "|var|PLC210 OPC-UA.Application.PLC_PRG."
+APPLICATION = "|var|PLC210 OPC-UA.Application."
 READ_ONLY = ("pv", "load", "status")
 
 
@@ -43,12 +43,22 @@ class _OneUser(UserManager):
 class OpcUaFace:
     """Copies between the PLC's memory and the nodes after each scan."""
 
-    def __init__(self, plc: SimulatedPlc, program: PlainProgram, protection: Protection | None):
-        self._plc, self._program, self._protection = plc, program, protection
+    FOLDER = "PLC_PRG"
+
+    def __init__(self, plc: SimulatedPlc, protection: Protection | None):
+        self._plc, self._protection = plc, protection
         self.server = Server(user_manager=_OneUser(protection))
-        self._names = [*program.addresses, *(f"upset_{name}" for name in UPSET.names or ())]
         self._nodes: dict[tuple[str, int], ua.NodeId] = {}
         self._shown: dict[tuple[str, int], Any] = {}
+
+    @property
+    def _program(self) -> PlainProgram:
+        assert isinstance(self._plc.program, PlainProgram)
+        return self._plc.program
+
+    @property
+    def _names(self) -> list[str]:
+        return [*self._program.addresses, *(f"upset_{name}" for name in UPSET.names or ())]
 
     async def start(self, host: str, port: int) -> int:
         """Returns the port that it listens on."""
@@ -71,19 +81,27 @@ class OpcUaFace:
             )
         for uri in (*NAMESPACES, VARIABLES):
             index = await server.register_namespace(uri)
-        folder = await server.nodes.objects.add_folder(index, "PLC_PRG")
-        count = len(self._plc.plants)
-        for name in self._names:
-            for plant in range(count):
-                label = f"{name}[{plant}]" if count > 1 else name
-                node_id = ua.NodeId(ua.String(PROGRAM + label), ua.Int16(index))
-                node = await folder.add_variable(node_id, label, self._variant(name, 0))
-                await node.set_writable(name not in READ_ONLY)
-                self._nodes[name, plant] = node_id
+        self._folder = await server.nodes.objects.add_folder(index, self.FOLDER)
+        await self._add_nodes()
         await self.exchange()
         await server.start()
         assert server.bserver is not None
         return int(server.bserver.port)
+
+    async def _add_nodes(self) -> None:
+        count = len(self._plc.plants)
+        for name in self._names:
+            for plant in range(count):
+                label = f"{name}[{plant}]" if count > 1 else name
+                await self._add((name, plant), label, self._variant(name, 0), name not in READ_ONLY)
+
+    async def _add(
+        self, key: tuple[str, int], label: str, value: ua.Variant, writable: bool
+    ) -> None:
+        name, index = f"{APPLICATION}{self.FOLDER}.{label}", self._folder.nodeid.NamespaceIndex
+        self._nodes[key] = ua.NodeId(ua.String(name), index)
+        node = await self._folder.add_variable(self._nodes[key], label, value)
+        await node.set_writable(writable)
 
     @staticmethod
     def _variant(name: str, value: float) -> ua.Variant:

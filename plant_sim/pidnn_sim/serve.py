@@ -71,12 +71,15 @@ def serve(plc: SimulatedPlc, endpoint: Endpoint) -> None:
 async def _serve(plc: SimulatedPlc, endpoint: Endpoint) -> None:
     faults = WireFaults(endpoint.fault_rates, endpoint.seed)
     if endpoint.protocol == "opcua":
-        from pidnn_sim.opcua import PROGRAM, OpcUaFace
+        from pidnn_sim.opcua import APPLICATION, OpcUaFace
+        from pidnn_sim.opcua_bridge import BridgeFace
 
-        assert isinstance(plc.program, PlainProgram)
-        face = OpcUaFace(plc, plc.program, endpoint.protection)
+        plain = isinstance(plc.program, PlainProgram)
+        face = (OpcUaFace if plain else BridgeFace)(plc, endpoint.protection)
         port = await face.start(endpoint.host, endpoint.port)
-        _announce(plc, endpoint, f"{endpoint.host}:{port}", f"nodes: ns=4;s={PROGRAM}NAME")
+        nodes = f"nodes: ns=4;s={APPLICATION}{face.FOLDER}.NAME"
+        prefix = f'; the link needs node_prefix = "ns=4;s={APPLICATION}"'
+        _announce(plc, endpoint, f"{endpoint.host}:{port}", nodes + prefix * (not plain))
         await plc.run(face.exchange)
     elif endpoint.serial is not None:
         from pidnn_sim.serial_line import serial_line

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pidnn_plc.expfile import exp_file
-from pidnn_plc.registers import Row, table
+from pidnn_plc.plcopen import plcopen_file
+from pidnn_plc.registers import GLOBAL_LIST, Row, table
 from pidnn_plc.runner import Compiled
 from pidnn_plc.sources import REGISTERS_FILE, sources
 
-EXAMPLES = ("PidnnLinearExample.st", "PidnnHeaterExample.st")
+EXAMPLES = ("PidnnLinearExample.st", "PidnnHeaterExample.st", "PidnnModelExample.st")
+PROJECT_FILES = {"codesys2": "PIDNN.EXP", "codesys3": "pidnn.xml"}
 
 
 def windows_text(text: str) -> bytes:
@@ -28,6 +30,7 @@ def project_files(
     first_register: int = 0,
     examples: bool = True,
     learned: Mapping[str, str] | None = None,
+    target: str = "codesys2",
 ) -> dict[str, bytes]:
     """`learned` is further sources. The runner checks all of them before anything is written."""
     texts = {
@@ -40,8 +43,13 @@ def project_files(
         f"st/{number:02}_{file}": windows_text(texts[file])
         for number, file in enumerate([REGISTERS_FILE, *order])
     }
+    units = [texts[file] for file in order]
+    if target == "codesys3":
+        project = plcopen_file(units, GLOBAL_LIST, texts[REGISTERS_FILE])
+    else:
+        project = exp_file(units)
     return {
-        "PIDNN.EXP": exp_file(texts[file] for file in order),
+        PROJECT_FILES[target]: project,
         "registers.csv": csv_file(Row._fields, table(slots, first_register)),
         **plain,
     }

@@ -13,6 +13,7 @@ from typing import Annotated, Generic, NamedTuple, TypeAlias, TypeVar, get_type_
 MARKER = 1234.5677490234375  # 16#449A522B: exact as a REAL, and its four bytes all differ
 VERSION = 2
 MAX_SLOTS = 32
+GLOBAL_LIST = "PidnnRegisters"  # that holds the variables under CODESYS 3.5
 
 
 class State(IntEnum):

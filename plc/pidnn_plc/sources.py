@@ -4,9 +4,9 @@ from collections.abc import Callable
 from importlib import resources
 from typing import Any
 
-from pidnn_plc.registers import COMMAND, CONSTANTS, STATUS, Block, Field
+from pidnn_plc.registers import COMMAND, CONSTANTS, GLOBAL_LIST, STATUS, Block, Field
 
-REGISTERS_FILE = "PidnnRegisters.st"
+REGISTERS_FILE = f"{GLOBAL_LIST}.st"
 
 
 def sources(slots: int = 1) -> dict[str, str]:

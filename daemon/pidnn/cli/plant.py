@@ -132,7 +132,6 @@ def plant(
     for wrong, message in (
         (not model.period / speed >= FASTEST_SCAN, "--speed is too high: a scan takes 1 ms"),
         (on_a_line != bool(serial), "give --serial with RTU and ASCII, and only then"),
-        (bridge and opcua, "the bridge speaks Modbus alone"),
         (bridge and options != PlainOptions(watchdog=watchdog), "the bridge has its own registers"),
         (bridge and copies > 32, "the bridge has 32 slots"),
         (rates and opcua, "--fault is for Modbus; over OPC UA write the upset_fault node"),

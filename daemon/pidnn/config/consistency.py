@@ -80,9 +80,11 @@ def _bridge(config: Config, name: str, loop: LoopConfig) -> Faults:
                 'give the PLC\'s setpoint as a point: { address = 4, type = "float32" }',
             )
         return
-    if isinstance(config.links[loop.link], OpcUaSettings):
-        yield "slot", "the bridge speaks Modbus, and this link is OPC UA"
-    if getattr(config.links[loop.link], "write_function", 16) != 16:
+    link = config.links[loop.link]
+    if isinstance(link, OpcUaSettings) and not link.node_prefix.startswith(("ns=", "nsu=")):
+        example = "ns=4;s=|var|PLC210 OPC-UA.Application."
+        yield "slot", f'over OPC UA the bridge needs its link\'s node_prefix, such as "{example}"'
+    if getattr(link, "write_function", 16) != 16:
         yield "slot", "the bridge needs its link's write_function to be 16"
     for key in ("applied", "running", "plc_auto", "feedforward", "signals", "plc_gains"):
         if getattr(loop, key):

@@ -1,45 +1,32 @@
-"""Training for the PLC's controller block, which has a setpoint filter and no reference model."""
+"""Training for the PLC's controller block, whose reference model is far plainer than the NNI."""
 
-import itertools
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-import scipy
 
-from pidnn.control.records import Records
+from pidnn.control.model import VALVE_HIGH, VALVE_LOW
+from pidnn.control.records import MODEL, TABLE, Records
 from pidnn.learn.aims import Aims
 from pidnn.learn.bounds import bounds_for
 from pidnn.learn.case import SMALL_STEP, UNSURE, Case, is_sound
 from pidnn.learn.evidence import Failure
 from pidnn.learn.job import FEW_ERRORS, Knowledge
 from pidnn.learn.levels import is_slack_on_purpose
+from pidnn.learn.nni.linearised import Linearised
 from pidnn.learn.strategies import MIN_GAIN, MS_SLACK, standards
 from pidnn.learn.training import ERRORS, train
-from pidnn.learn.trials import Score, Trials
-from pidnn.nn.jit import Floats, Record
+from pidnn.learn.trials import WHOLE, Score, Trials
+from pidnn.nn.jit import Record
 
 MOST_LOADS = 4  # that the block feeds forward
-ROUNDS = 3  # of training; there is time for more than the daemon gives
-MOST_LEAD, MOST_KICK = 0.8, 1.25  # of a setpoint change: the quick part, and the whole at first
-SLOW_LAG, USUAL_SHARE = 8.0, 2.4  # times the paces that training starts from
-
-
-@dataclass(frozen=True)
-class SetpointFilter:
-    """Each part adds its size times a change of setpoint, and fades with its lag in periods."""
-
-    sizes: tuple[float, float]
-    lags: tuple[float, float]
-
-
-NO_FILTER = SetpointFilter((0.0, 0.0), (0.0, 0.0))
+ROUNDS = 2  # of training; there is time for more than the daemon gives
+WANTED_ERROR = 0.8  # of the starting gains'
+POINTS = 17  # in each of its curves
 
 
 @dataclass(frozen=True)
 class ForTheBlock:
     policy: Record
-    shaping: SetpointFilter
     starting: Score
     score: Score
     dropped: tuple[int, ...]  # signals whose feedforward has no room
@@ -51,34 +38,24 @@ def fed_signals(policy: Record) -> list[int]:
     return [int(it) for it in np.flatnonzero((terms["steady"] != 0) | (terms["prompt"] != 0))]
 
 
-class _BlockTrials(Trials):
-    """The setpoint passes through the filter. The reference model's four paces set it."""
-
-    def __init__(self, *arguments: Any) -> None:
-        self._targets: Floats | None = None
-        super().__init__(*arguments)
-
-    @property
-    def shaping(self) -> SetpointFilter:
-        policy = self.policy
-        if not policy["learned"]:
-            return NO_FILTER
-        slow = float(np.clip(USUAL_SHARE * policy["braking"] - 1, -1.0, MOST_KICK - 1))
-        quick = min(MOST_LEAD * float(policy["stretch"]), MOST_KICK - 1 - slow)
-        lags = SLOW_LAG * float(policy["approach"]), self.response * float(policy["anticipation"])
-        return SetpointFilter((slow, quick), lags)
-
-    def run(self) -> Floats:
-        if self._targets is None:
-            self._targets = self._script["target"].copy()
-        shaping, targets = self.shaping, self._targets.copy()
-        for first, end in self._starts[["first", "end"]].tolist():
-            changes = np.diff(targets[first:end], prepend=targets[first])
-            for size, lag in zip(shaping.sizes, shaping.lags, strict=True) if changes.any() else ():
-                fading = [1.0, -lag / (lag + self.dt)]
-                targets[first:end] += scipy.signal.lfilter([size], fading, changes)
-        self._script["target"] = targets
-        return super().run()
+def plain_model(trials: Trials) -> Records:
+    """The block's: a straight valve, one lag, and curves of a few points, in units of drive."""
+    full, plain = trials.model[0], np.zeros(1, MODEL)
+    model, condition = plain[0], trials.model["condition"].copy()
+    places = np.linspace(0, TABLE - 1, POINTS)
+    pvs = full["low"] + places / full["density"]
+    there = Linearised(full, pvs, np.repeat(condition, POINTS))
+    distance = np.append(0.0, np.cumsum(np.diff(pvs) * 2 / (there.slope[1:] + there.slope[:-1])))
+    curves = {"rate": there.slope, "balance": there.opening / there.gain, "distance": distance}
+    for name, values in curves.items():
+        model[name] = np.interp(np.arange(TABLE), places, values)
+    for name in ("low", "density", "lead", "valve_lag", "stroke"):
+        model[name] = full[name]
+    middle = ((trials.low + trials.high) / 2 - full["low"]) * full["density"]
+    model["lag"] = condition["lag"] * np.interp(middle, np.arange(TABLE), full["lag"])
+    model["valve"] = np.linspace(VALVE_LOW, VALVE_HIGH, TABLE)
+    model["condition"] = 1.0, 1.0, 1.0, condition["delay"][0]
+    return plain
 
 
 def train_for_block(
@@ -88,9 +65,10 @@ def train_for_block(
     assert knowledge.nni is not None
     loops, doubt = loops.copy(), knowledge.uncertainty
     proven = loops[0]["policy"]
-    proven["follows"], proven["pulse"], proven["sure_backlash"] = False, 0.0, 0.0
-    aims = replace(aims, strategy="control", follows=False, pulses=False)
-    trials = _BlockTrials(loops, knowledge.nni, knowledge.usable, doubt, aims)
+    aims = replace(aims, strategy="control", follows=True, pulses=False)
+    trials = Trials(loops, knowledge.nni, knowledge.usable, doubt, aims)
+    trials.followed = plain_model(trials)
+    proven["model"], proven["pulse"], proven["sure_backlash"] = trials.followed[0], 0.0, 0.0
     terms = trials.terms
     sizes = np.maximum(abs(terms["steady"]), abs(terms["prompt"])) * (terms["high"] - terms["low"])
     dropped = [it for it in np.argsort(-sizes)[MOST_LOADS:].tolist() if sizes[it]]
@@ -99,23 +77,26 @@ def train_for_block(
     may_feed = knowledge.seen >= FEW_ERRORS
     case = Case(trials, loops[0], doubt, 0.0, None, failure, knowledge.integrates, 0.0, may_feed)
     starting, _ = standards(case)
+    # With no supervisor to trade them back, travel is not saved at the price of error.
+    trials.allowances[WHOLE] = WANTED_ERROR * starting.error
+    trials.usual_travel[WHOLE] = max(trials.usual_travel[WHOLE], starting.travel)
     smooths = aims.objective == "averaging" or is_slack_on_purpose(case)
     # A buffer's gains are not meant to be tight, and a group was checked only as it ran.
     keeps = smooths or trials.setup["signal_count"] > trials.setup["first_neighbour"]
-    candidates = [_with_best_filter(trials, proven)] if proven["learned"] else []
+    candidates = [proven] if proven["learned"] else []
+    # Gains that ran on the plant need no more margin on the model than they have.
+    ran = [trials.score(it).sensitivity for it in candidates]
+    limit = max([MS_SLACK * aims.max_sensitivity, *ran])
     if not keeps and (proven["learned"] or doubt < UNSURE):
         candidates.append(_trained(case, starting))
     scores = [trials.score(it) for it in candidates]
-    # Gains that ran on the plant need no margin on the model, beyond what they had.
-    limit = max([MS_SLACK * aims.max_sensitivity, *(it.sensitivity for it in scores[:-1])])
-    sound = [i for i, it in enumerate(scores) if it.sensitivity <= limit or keeps]
+    sound = [i for i, it in enumerate(scores) if it.sensitivity <= limit]
     if not sound:
         why = "its model is still too unsure" if not keeps else "it has no proven gains"
         why = "no gains with enough margin were found" if scores else f"{why}. Let it learn longer"
-        return ForTheBlock(proven, NO_FILTER, starting, starting, (), why)
+        return ForTheBlock(proven, starting, starting, (), why)
     best = min(sound, key=lambda it: scores[it].cost)
     policy, score = candidates[best], scores[best]
-    trials.use(policy)
     ratios = score.error / starting.error, score.travel / starting.travel
     refusal = ""
     if not (ratios[smooths] < 1 - MIN_GAIN and (smooths or score.cost < starting.cost)):
@@ -123,16 +104,7 @@ def train_for_block(
             "on the PLC it would be no better than its starting gains, with "
             "{:.2f} times their error and {:.2f} times their travel".format(*ratios)
         )
-    return ForTheBlock(policy, trials.shaping, starting, score, tuple(dropped), refusal)
-
-
-def _with_best_filter(trials: _BlockTrials, proven: Record) -> Record:
-    policies = []
-    for share, lag in itertools.product((0.3, 0.6, 0.8, 1.0), (1, 2, 4, 8)):
-        policies.append(policy := np.array([proven])[0])
-        policy["braking"], policy["approach"] = share / USUAL_SHARE, lag * trials.response / SLOW_LAG
-        policy["stretch"] = 0.0
-    return min(policies, key=lambda it: trials.score(it).cost)
+    return ForTheBlock(policy, starting, score, tuple(dropped), refusal)
 
 
 def _trained(case: Case, starting: Score) -> Record:

@@ -12,7 +12,9 @@ SURE, OUTSIDE, STILL_OUTSIDE = 0.8, 0.5, 0.25  # probabilities; the last once it
 STEADY = 0.3  # the setpoint's spread, over the error's
 
 
-def incurable_cause(windows: tuple[Window, ...], was_cycling: bool) -> tuple[Cause | None, frozenset[int]]:
+def incurable_cause(
+    windows: tuple[Window, ...], was_cycling: bool
+) -> tuple[Cause | None, frozenset[int]]:
     """Stiction, or a cycle from outside, with the numbers of the windows that show it.
 
     A setpoint that moves, or a probe, shows the plant whatever else goes on.

@@ -102,7 +102,7 @@ def _fallback(trials: Trials) -> Floats:
 def blank_policy(trials: Trials) -> Record:
     """With all that a learned policy has, but its weights."""
     policy = starting_policy(trials.setup)
-    policy["model"], policy["response"] = trials.model[0], trials.response
+    policy["model"], policy["response"] = trials.followed[0], trials.response
     reach = REACH * (trials.high - trials.low) + 0.02
     policy["known_low"], policy["known_high"] = trials.low - reach, trials.high + reach
     policy["learned"], policy["error_spread"] = True, trials.noise

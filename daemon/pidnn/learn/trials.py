@@ -65,6 +65,7 @@ class Trials:
         self._loop, self.aims = offline_copy(loop), aims
         self.setup, self.policy = self._loop[0]["setup"], self._loop[0]["policy"]
         self.model = present_model(nni, windows[-1])
+        self.followed = self.model  # by the reference model
         self.setup["dt"] = self.dt = windows[-1].dt
         self.low, self.high = pv_range(windows)
         self.is_wide = self.high - self.low > MIN_RANGE

@@ -18,21 +18,17 @@ import numpy as np
 
 from pidnn.control.forms import Gains
 from pidnn.errors import UsageError
-from pidnn.links.base import NO_READING, Floats, LinkError, Port
-from pidnn.links.modbus import ModbusLink
+from pidnn.links.base import NO_READING, Floats, Link, LinkError, Port
+from pidnn.links.bridge_wire import wire_on
 from pidnn.links.plc_gains import believable
-from pidnn.links.registers import DeviceRefusedError
 from pidnn_plc.registers import (
-    COMMAND,
-    MARKER,
-    STATUS,
-    VERSION,
     Authority,
     Command,
     Flag,
     Request,
     State,
     Status,
+    shown_limit,
 )
 
 MIN_TICKS_IN_TIMEOUT = 2.0  # with fewer, ordinary jitter would trip the watchdog
@@ -45,6 +41,7 @@ STATE_PROBLEMS: dict[int, str] = {
     State.INTERLOCK: "the PLC's interlock holds the safe output",
     State.TRIPPED: "the PLC latched its safe output on a sensor fault; reset it, or go to manual",
     State.BAD_SETTINGS: "the PLC's PidnnSettings are not valid, so it holds the safe output",
+    State.SELF_TEST: "the PLC runs PidnnSelfTest in place of the bridge",
 }
 
 
@@ -74,11 +71,9 @@ class _Slot:
 
 
 class BridgePort(Port):
-    def __init__(self, link: ModbusLink, loops: Sequence[SlotUser], period: float) -> None:
+    def __init__(self, link: Link, loops: Sequence[SlotUser], period: float) -> None:
         super().__init__(len(loops))
-        self._link, self._period = link, period
-        self._first_register = link.settings.bridge_address
-        self._low_first = link.settings.words == "low-first"
+        self._wire, self._period = wire_on(link), period
         self._writer = 1 + secrets.randbelow(2**32 - 1)
         self._slots = [
             _Slot(slot, Authority[authority.upper()], raises) for slot, authority, raises in loops
@@ -200,31 +195,18 @@ class BridgePort(Port):
         return status
 
     async def _read_status(self, slot: _Slot) -> Status:
-        address = STATUS.address(slot.number, self._first_register)
-        where = f"slot {slot.number} (register {address})"
-        try:
-            words = await self._link.read(
-                self._link.settings.device_id, "holding", address, STATUS.size
-            )
-        except DeviceRefusedError as error:
-            raise LinkError(f"cannot read the bridge's {where}: {error}") from None
-        status = STATUS.decode(words, self._low_first)
-        if status.marker != MARKER:
-            if STATUS.decode(words, not self._low_first).marker == MARKER:
-                order = "high-first" if self._low_first else "low-first"
-                raise LinkError(
-                    f'the PLC\'s word order is the other one: set word_order = "{order}"'
-                )
-            raise LinkError(
-                f"there is no pidnn bridge at {where}: check that the PLC program runs and "
-                "publishes this slot, and that PLC Configuration matches the register table"
-            )
-        if status.version != VERSION:
-            raise LinkError(
-                f"{where} gives map version {status.version}, not {VERSION}: a row is missing from "
-                "PLC Configuration, or the blocks are old and need `pidnn plc export --force`"
-            )
-        return status
+        return await self._wire.read(slot.number)
+
+    async def output_limits(self, row: int) -> tuple[float, float] | None:
+        """The PLC's own. None while a daemon holds the slot, and from blocks that do not tell."""
+        seen, deadline = dict[bool, float](), time.monotonic() + 2 * STOPPED_AFTER
+        with suppress(LinkError):
+            while len(seen) < 2 and time.monotonic() < deadline:
+                if (status := await self._read_status(self._slots[row])).owner:
+                    break
+                seen.update([shown_limit(status)])
+                await asyncio.sleep(DELIVERY_POLL * (0.5 + secrets.randbelow(100) / 100))
+        return (seen[False], seen[True]) if len(seen) == 2 else None
 
     def _check_running(self, slot: _Slot, status: Status, now: float) -> None:
         """A stopped PLC goes on serving its last pv."""
@@ -260,13 +242,8 @@ class BridgePort(Port):
         command = Command(
             self._writer, request, output, -output, setpoint, *slot.gains, status.clock
         )
-        address = COMMAND.address(slot.number, self._first_register)
-        try:
-            words = COMMAND.encode(command, self._low_first)
-        except OverflowError:
-            raise LinkError("a value is too large for the PLC's REAL") from None
         slot.sent = order
-        await self._link.write(self._link.settings.device_id, "holding", address, words)
+        await self._wire.write(slot.number, command)
 
 
 def _trouble(slot: _Slot, status: Status) -> str:

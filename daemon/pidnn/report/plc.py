@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from pidnn.control import records, retreat
+from pidnn.control import records, reference_model, retreat
 from pidnn.control.gains import plant_sensitivity
 from pidnn.control.loop import install, new_loops
 from pidnn.control.schedule import ScheduleRow, gain_schedule
 from pidnn.control.settings import SCHEDULING, LoopSettings
 from pidnn.diagnose.noise import NOISE_BAND
-from pidnn.learn.aims import Aims
-from pidnn.learn.block import NO_FILTER, SetpointFilter, fed_signals, train_for_block
 from pidnn.errors import PidnnError
+from pidnn.learn.aims import Aims
+from pidnn.learn.block import POINTS, fed_signals, train_for_block
 from pidnn.learn.snapshot import decode
 from pidnn.nn.jit import Record
 from pidnn_plc.export import csv_file
@@ -30,7 +30,8 @@ SETUP = (
     *("least", "most", "learning_rate", "momentum"),
 )
 POLICY = ("pv_lag", "slope_lag", "known_low", "known_high", "fallback", "hidden", "output")
-TERM = ("low", "high", "steady", "prompt", "delay", "curve", "by_pv")
+TERM = ("low", "high", "steady", "prompt", "curve", "by_pv")
+PACES = ("approach", "typical_rate", "stretch", "braking", "anticipation")
 DELAY_POINTS = 30  # that the block's delay line can reach back
 PERIOD_TOLERANCE = 0.01  # the gains are for one period, and the PLC counts whole milliseconds
 
@@ -50,21 +51,49 @@ def _basis_of(loop: Record) -> dict[str, Any]:
     }
 
 
-def _load_of(loop: Record, signal: int) -> dict[str, Any]:
+def _model_of(loop: Record) -> dict[str, Any]:
+    policy, model, setup = loop["policy"], loop["policy"]["model"], loop["setup"]
+    if not policy["follows"]:
+        return {"follows": False}
+    every, delay = (records.TABLE - 1) // (POINTS - 1), model["condition"]["delay"]
+    known = np.linspace(policy["known_low"], policy["known_high"], 9)[1:-1]
+    rates = np.interp(
+        (known - model["low"]) * model["density"], range(records.TABLE), model["rate"]
+    )
+    well_tuned = reference_model.KICK / (rates.max() * policy["response"])
+    return {
+        "follows": True,
+        **{name: model[name] for name in ("low", "lead", "valve_lag")},
+        **{name: model[name][::every] for name in ("rate", "balance", "distance")},
+        **{name: policy[name] for name in PACES},
+        "density": model["density"] / every,
+        "lag": model["lag"][0],
+        "delay": delay,
+        "spacing": float(1 + delay // DELAY_POINTS),
+        "reach": min(1 / model["stroke"], setup["rate_limit"], 1e3),
+        "boost": setup["boost"],
+        "kick": max(well_tuned, setup["start"][records.KP] + setup["start"][records.KI] * delay),
+    }
+
+
+def _load_of(loop: Record, signal: int, every: int) -> dict[str, Any]:
+    """It acts once in `every` periods."""
     term, setup = loop["policy"]["terms"][signal], loop["setup"]
+    delay = max(term["delay"] - (every - 1) / 2, 0.0) / every
     return {
         **{name: term[name] for name in TERM},
         "middle": setup["signal_middle"][signal],
         "gain": setup["signal_scale"][signal],
-        "fast_share": 1 / (1 + term["filter"]),
-        "slow_share": 1 / (1 + term["lag"]),
-        "spacing": float(1 + term["delay"] // DELAY_POINTS),
-        "patience": loop["policy"]["response"] / 2,
+        "fast_share": every / (every + term["filter"]),
+        "slow_share": every / (every + term["lag"]),
+        "delay": delay,
+        "spacing": float(1 + delay // DELAY_POINTS),
+        "patience": loop["policy"]["response"] / 2 / every,
         "middle_pv": term["middle"],
     }
 
 
-def tuning_of(loop: Record, shaping: SetpointFilter = NO_FILTER) -> dict[str, Any]:
+def tuning_of(loop: Record) -> dict[str, Any]:
     """The members of a PidnnTuning."""
     setup, policy = loop["setup"], loop["policy"]
     period_ms = round(1000 * setup["period"])
@@ -77,7 +106,8 @@ def tuning_of(loop: Record, shaping: SetpointFilter = NO_FILTER) -> dict[str, An
         probe = np.array([loop])[0]
         probe["law"]["pv"] = (policy["known_low"] + policy["known_high"]) / 2
         sensitivity = plant_sensitivity(probe, 0.0)
-    loads = [_load_of(loop, it) for it in fed_signals(policy)]
+    fed = fed_signals(policy)
+    loads = [_load_of(loop, it, every=1 + (len(fed) > 2)) for it in fed]
     response = policy["response"] or setup["time_scale"] / 2
     most_noise = max(retreat.MORE_NOISE * policy["noise"], retreat.LEAST_NOISE)
     return {
@@ -86,8 +116,7 @@ def tuning_of(loop: Record, shaping: SetpointFilter = NO_FILTER) -> dict[str, An
         **{name: setup[name] for name in SETUP},
         **{name: setup[name][:SCHEDULING] for name in ("signal_middle", "signal_scale")},
         **{name: policy[name] for name in POLICY},
-        "setpoint_size": np.array(shaping.sizes),
-        "setpoint_keep": np.array([lag / (lag + 1) for lag in shaping.lags]),
+        "model": _model_of(loop),
         "load_count": len(loads),
         "loads": loads,
         "ring_time": retreat.SLOWEST_RINGING * response + policy["model"]["stroke"],
@@ -129,7 +158,7 @@ class LearnedLoop:
             raise PidnnError(f"loop {name} still runs its starting gains: it has learned none yet")
 
     def sources(self) -> dict[str, str]:
-        tuning = tuning_of(self.loop, self.trained.shaping if self.trained else NO_FILTER)
+        tuning = tuning_of(self.loop)
         return learned_sources(self._name, tuning, fed_signals(self.loop["policy"]))
 
     def prediction(self) -> list[list[str]]:

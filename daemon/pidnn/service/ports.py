@@ -15,8 +15,8 @@ from pidnn.links.registers import Span, span_of
 def devices_of(config: Config, loop: LoopConfig) -> frozenset[tuple[str, int | None]]:
     """Each as its link's name and its id on that link."""
     link = config.links[loop.link]
-    if loop.slot is not None and isinstance(link, ModbusSettings):
-        return frozenset({(loop.link, link.device_id)})
+    if loop.slot is not None:
+        return frozenset({(loop.link, getattr(link, "device_id", None))})
     return frozenset((str(point.link), point.device_id) for _, point in loop.points())
 
 
@@ -86,10 +86,9 @@ def new_port(
     actuators: Sequence[Actuator | None],
     heartbeats: Sequence[Point] = (),
 ) -> Port:
-    link = links.get(loops[0].link)
-    if loops[0].slot is None or not isinstance(link, ModbusLink):
+    if loops[0].slot is None:
         return PointPort(links, loops, actuators, heartbeats)
     from pidnn.links.bridge import BridgePort, SlotUser
 
     users = [SlotUser(it.slot or 0, it.authority, it.output_raises_pv) for it in loops]
-    return BridgePort(link, users, loops[0].period)
+    return BridgePort(links[loops[0].link], users, loops[0].period)

@@ -111,7 +111,9 @@ class Machine:
         body: Callable[..., Any] = self._namespace[unit.name.upper()]
         self._namespace["meter"] = self.operations = Operations()
         try:
-            with np.errstate(all="raise", under="ignore", invalid="ignore" if self._makes_nan else "raise"):
+            with np.errstate(
+                all="raise", under="ignore", invalid="ignore" if self._makes_nan else "raise"
+            ):
                 return body(*arguments)
         except (ScanError, ArithmeticError) as error:
             frames = traceback.extract_tb(error.__traceback__)

@@ -55,6 +55,7 @@ VAR
     sensor : PidnnSensor;
     park : PidnnPark;
     loose : PidnnLooseSensor;
+    filter : PidnnSetpointFilter;
     retreat : PidnnRetreat;
     feed1 : PidnnFeedforward;
     feed2 : PidnnFeedforward;
@@ -73,13 +74,14 @@ VAR
     waited_ms : UDINT;
     bad_for : REAL;
     ticks : REAL;           (* periods since the last step *)
+    period : REAL;          (* s *)
     safe_output : REAL;
     kick : REAL;            (* the drive's first answer to a jump of a whole span *)
     target : REAL;
-    last_target : REAL;
-    slow_part : REAL;       (* that the setpoint filter adds to the target *)
-    quick_part : REAL;
     learned : BOOL;         (* the learned gains are in charge *)
+    cautious : BOOL;        (* the starting gains are *)
+    boosted : BOOL;
+    second_pair : BOOL;
     resets : BOOL;          (* a reset waits for the next step *)
     wired : REAL;           (* the feedforward input, as drive *)
     fed : REAL;
@@ -121,7 +123,7 @@ ELSE
     waited_ms := waited_ms + elapsed_ms;
 END_IF;
 (* An operator does not wait for the next step. *)
-IF manual AND PidnnWithin(manual_output, -1.0E9, 1.0E9) THEN
+IF manual AND (ABS(manual_output) <= 1.0E9) THEN
     value := UDINT_TO_REAL(MIN(elapsed_ms, tuning.period_ms)) / UDINT_TO_REAL(tuning.period_ms);
     limiter(start := output, target := manual_output,
         reach := tuning.rate_limit * ABS(tuning.basis.output_span) * value);
@@ -136,6 +138,7 @@ IF waited_ms < tuning.period_ms THEN
     RETURN;
 END_IF;
 
+period := 0.001 * UDINT_TO_REAL(tuning.period_ms);
 ticks := UDINT_TO_REAL(waited_ms / tuning.period_ms);
 waited_ms := waited_ms MOD tuning.period_ms;
 sensor(pv := pv, pv_fault := pv_fault, duration := ticks, ticks := ticks,
@@ -152,54 +155,50 @@ IF sensor.blind OR (ticks > 5.0) THEN
 END_IF;
 
 (* An input that is not a number keeps its last value. *)
-IF PidnnWithin(setpoint, -1.0E9, 1.0E9) THEN
-    target := PidnnClip((setpoint - tuning.basis.pv_zero) / tuning.basis.pv_span, 0.0, 1.0);
+IF ABS(setpoint) <= 1.0E9 THEN
+    target := LIMIT(0.0, (setpoint - tuning.basis.pv_zero) / tuning.basis.pv_span, 1.0);
     has_target := TRUE;
 ELSIF NOT (has_target OR bad_pv) THEN   (* until there is a setpoint, stay where the pv is *)
     target := sensor.value;
     has_target := TRUE;
 END_IF;
 learned := law.primed AND NOT retreated;
-value := SEL((MIN(target, last_target) >= tuning.known_low)
-    AND (MAX(target, last_target) <= tuning.known_high), 0.0, target - last_target);
-slow_part := SEL(learned, 0.0,
-    tuning.setpoint_keep[1] * slow_part + tuning.setpoint_size[1] * value);
-quick_part := SEL(learned, 0.0,
-    tuning.setpoint_keep[2] * quick_part + tuning.setpoint_size[2] * value);
-last_target := target;
+boosted := filter.moving;
+filter(target := target, acts := learned, tuning := tuning, law := law);
+IF boosted AND sensor.blind THEN    (* a boost must end even when the sensor fails *)
+    law.drive := PidnnClip(law.demand, tuning.basis.low, tuning.basis.high);
+END_IF;
+cautious := retreated OR filter.refused;
 
 fed := 0.0;
-IF PidnnWithin(feedforward, -1.0E9, 1.0E9) THEN
-    value := PidnnClip(feedforward / tuning.basis.output_span, -10.0, 10.0);
+IF ABS(feedforward) <= 1.0E9 THEN
+    value := LIMIT(-10.0, feedforward / tuning.basis.output_span, 10.0);
     fed := value - wired;
     wired := value;
 END_IF;
 IF tuning.load_count > 0 THEN
-    value := PidnnClip(target, tuning.known_low, tuning.known_high);
-    feed1(reading := load1, acts := learned, pv := value, term := tuning.loads[1]);
-    fed := fed + feed1.change;
-END_IF;
-IF tuning.load_count > 1 THEN
-    feed2(reading := load2, acts := learned, pv := value, term := tuning.loads[2]);
-    fed := fed + feed2.change;
-END_IF;
-IF tuning.load_count > 2 THEN
-    feed3(reading := load3, acts := learned, pv := value, term := tuning.loads[3]);
-    fed := fed + feed3.change;
-END_IF;
-IF tuning.load_count > 3 THEN
-    feed4(reading := load4, acts := learned, pv := value, term := tuning.loads[4]);
-    fed := fed + feed4.change;
+    (* With more than two loads, each pair acts in every second step, to keep the scan short. *)
+    second_pair := (tuning.load_count > 2) AND NOT second_pair;
+    value := LIMIT(tuning.known_low, target, tuning.known_high);
+    IF NOT second_pair THEN
+        feed1(reading := load1, acts := learned, pv := value, term := tuning.loads[1]);
+        feed2(reading := load2, acts := learned, pv := value, term := tuning.loads[2]);
+        fed := fed + feed1.change + feed2.change;
+    ELSE
+        feed3(reading := load3, acts := learned, pv := value, term := tuning.loads[3]);
+        feed4(reading := load4, acts := learned, pv := value, term := tuning.loads[4]);
+        fed := fed + feed3.change + feed4.change;
+    END_IF;
 END_IF;
 law.feedforward := law.feedforward + fed;
 IF law.primed THEN
     law.demand := law.demand + fed;
 END_IF;
-IF PidnnWithin(signal1, -1.0E9, 1.0E9) THEN
-    scaled1 := PidnnClip((signal1 - tuning.signal_middle[1]) * tuning.signal_scale[1], -1.0, 1.0);
+IF ABS(signal1) <= 1.0E9 THEN
+    scaled1 := LIMIT(-1.0, (signal1 - tuning.signal_middle[1]) * tuning.signal_scale[1], 1.0);
 END_IF;
-IF PidnnWithin(signal2, -1.0E9, 1.0E9) THEN
-    scaled2 := PidnnClip((signal2 - tuning.signal_middle[2]) * tuning.signal_scale[2], -1.0, 1.0);
+IF ABS(signal2) <= 1.0E9 THEN
+    scaled2 := LIMIT(-1.0, (signal2 - tuning.signal_middle[2]) * tuning.signal_scale[2], 1.0);
 END_IF;
 
 loose(steered := running AND NOT (manual OR tripped OR resets), blind := sensor.blind,
@@ -216,43 +215,43 @@ IF tripped THEN
     output := safe_output;
     follow(output := output, basis := tuning.basis, law := law);
 ELSIF NOT (sensor.blind OR manual OR park.active) THEN
-    measure(setpoint := target + slow_part + quick_part, pv := sensor.value, duration := 1.0,
-        pv_lag := SEL(retreated, tuning.pv_lag, 0.0),
-        slope_lag := SEL(retreated, tuning.slope_lag, tuning.fallback_slope_lag),
+    measure(setpoint := filter.setpoint, pv := sensor.value, duration := 1.0,
+        pv_lag := SEL(cautious, tuning.pv_lag, 0.0),
+        slope_lag := SEL(cautious, tuning.slope_lag, tuning.fallback_slope_lag),
         deadband := tuning.deadband, basis := tuning.basis, law := law);
     (* At a limit the gains did not set the output, so there is nothing to learn. *)
-    network(signal1 := scaled1, signal2 := scaled2, cautious := retreated,
-        learn := learn AND (law.demand = law.drive) AND NOT (law.parked OR retreated),
+    network(signal1 := scaled1, signal2 := scaled2, cautious := cautious,
+        learn := learn AND (law.demand = law.drive) AND NOT (law.parked OR cautious),
         follows_on := NOT law.first_step, tuning := tuning, law := law);
     recovery(kp := network.kp, duration := 1.0, basis := tuning.basis, law := law);
     drive(kp := network.kp, ki := network.ki, kd := network.kd, duration := 1.0,
         reach := tuning.rate_limit, basis := tuning.basis, law := law);
-    retreat(learn := learn, reset := resets, tuning := tuning, law := law);
+    retreat(learn := learn, strays := filter.strays, reset := resets, tuning := tuning, law := law);
     retreated := retreat.retreated;
     retreats := retreat.retreats;
 
     kick := network.kp + network.kd / (1.0 + MAX(tuning.slope_lag, 0.0));
     value := ABS(tuning.basis.output_span) / tuning.basis.pv_span;
     kp := network.kp * value;
-    ki := network.ki * value * 1000.0 / UDINT_TO_REAL(tuning.period_ms);
-    kd := network.kd * value * 0.001 * UDINT_TO_REAL(tuning.period_ms);
+    ki := network.ki * value / period;
+    kd := network.kd * value * period;
 END_IF;
 resets := FALSE;
-IF law.primed OR park.active THEN
+IF law.primed OR park.active OR (boosted AND sensor.blind AND NOT (manual OR tripped)) THEN
     output := PidnnClip(tuning.basis.output_zero + tuning.basis.output_span * law.drive,
         tuning.output_low, tuning.output_high);
 END_IF;
 
 steady(output := output, duration := 1.0, steered := law.primed, manual := manual,
-    latched := tripped, running := running, moved := law.setpoint_error,
+    latched := tripped, running := running, moved := law.setpoint_error + target - filter.setpoint,
     setpoint := target, reading := sensor.reading, kick := kick,
-    extra_kick := MAX(network.kp - tuning.basis.start_kp, 0.0) * law.setpoint_error,
+    extra_kick := MAX(network.kp - tuning.basis.start_kp, 0.0) * law.setpoint_error + filter.boost,
     basis := tuning.basis, law := law);
 unboosted := steady.for_manual;
 steady_output := SEL(law.has_steady, -1.0E30, steady.value);
 output_at_setpoint := tuning.basis.output_zero + tuning.basis.output_span * law.steady;
 steady_setpoint := law.steady_setpoint;
 IF NOT tripped THEN
-    safe_output := PidnnClip(steady.value, tuning.basis.safe_low, tuning.basis.safe_high);
+    safe_output := LIMIT(tuning.basis.safe_low, steady.value, tuning.basis.safe_high);
 END_IF;
 END_FUNCTION_BLOCK

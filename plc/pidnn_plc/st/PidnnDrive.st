@@ -29,7 +29,7 @@ IF NOT law.recovering THEN
     integral_step := ki * law.terms[2];
     relief := UNWIND * (law.demand - law.drive) * ki / MAX(kp, 1.0E-12) * duration;
     integral_step := integral_step
-        - PidnnClip(relief, MIN(integral_step, 0.0), MAX(integral_step, 0.0));
+        - LIMIT(MIN(integral_step, 0.0), relief, MAX(integral_step, 0.0));
 
     increment := kp * law.terms[1] + integral_step + kd * law.terms[3] + law.residue;
     before := law.demand;
@@ -38,8 +38,8 @@ IF NOT law.recovering THEN
 END_IF;
 
 before := law.drive;
-law.drive := PidnnClip(law.demand, PidnnClip(before - reach, basis.low, basis.high),
-    PidnnClip(before + reach, basis.low, basis.high));
+law.drive := PidnnClip(law.demand, LIMIT(basis.low, before - reach, basis.high),
+    LIMIT(basis.low, before + reach, basis.high));
 law.drive_change := law.drive - before;
 IF law.drive = law.demand THEN
     law.free_feedforward := law.feedforward;
@@ -50,7 +50,7 @@ IF law.recovering THEN
     cause := law.recovery_gain * law.error;
 ELSE
     (* As much of a load's kick is kept as stops noise from taking the drive off its limit. *)
-    cause := PidnnClip(law.error - law.setpoint_error, -law.noise_band, law.noise_band);
+    cause := LIMIT(-law.noise_band, law.error - law.setpoint_error, law.noise_band);
     cause := kp * (law.setpoint_error + cause) - kd * law.slope;
 END_IF;
 cause := cause + law.feedforward - law.free_feedforward;

@@ -26,9 +26,7 @@ VAR CONSTANT
     STEEPEST : REAL := 4.0;     (* times its gain at mid-range *)
 END_VAR
 VAR
-    pipe : ARRAY[0..31] OF REAL;    (* past values of "total" *)
-    head : INT;
-    clock : REAL;
+    dead_time : PidnnDelay;
     signal : REAL;
     last_signal : REAL;
     last_change : REAL;
@@ -46,9 +44,11 @@ VAR
     value : REAL;
     most : REAL;
     fast : REAL;
-    place : INT;
 END_VAR
-signal := (PidnnClip(reading, -1.0E9, 1.0E9) - term.middle) * term.gain;
+IF term.gain = 0.0 THEN     (* there is no such load *)
+    RETURN;
+END_IF;
+signal := (SEL(ABS(reading) <= 1.0E9, 1.0E9, reading) - term.middle) * term.gain;
 width := term.high - term.low;
 good := (ABS(signal) <= RANGE_END) AND (signal >= term.low - STRAY * width)
     AND (signal <= term.high + STRAY * width);
@@ -71,10 +71,10 @@ IF NOT acts THEN    (* what the load does meanwhile is in the output already *)
     unfiltered := 0.0;
     unlagged := 0.0;
 ELSIF good THEN
-    signal := MIN(MAX(signal, term.low - FOLLOWED * width), term.high + FOLLOWED * width);
+    signal := LIMIT(term.low - FOLLOWED * width, signal, term.high + FOLLOWED * width);
     IF lost_for <= term.patience THEN
         value := (1.0 + term.curve * (signal + used)) * EXP(term.by_pv * (pv - term.middle_pv));
-        unfiltered := unfiltered + MIN(MAX(value, 0.0), STEEPEST) * (signal - used);
+        unfiltered := unfiltered + LIMIT(0.0, value, STEEPEST) * (signal - used);
     END_IF;
     used := signal;
     lost_for := 0.0;
@@ -87,17 +87,7 @@ unfiltered := unfiltered - fast;
 unlagged := unlagged + fast - value;
 total := total + term.prompt * fast + (term.steady - term.prompt) * value;
 
-clock := clock + 1.0;
-IF clock >= term.spacing THEN
-    clock := 0.0;
-    head := (head + 1) MOD 32;
-    pipe[head] := total;
-END_IF;
-value := MIN(MAX((term.delay - clock) / MAX(term.spacing, 1.0), 0.0), 30.0);
-place := REAL_TO_INT(value - 0.499);
-value := value - INT_TO_REAL(place);
-place := head + 64 - place;
-value := (1.0 - value) * pipe[place MOD 32] + value * pipe[(place - 1) MOD 32];
-change := value - given;
-given := value;
+dead_time(value := total, delay := term.delay, spacing := term.spacing);
+change := dead_time.late - given;
+given := dead_time.late;
 END_FUNCTION_BLOCK

@@ -35,6 +35,8 @@ VAR
     deltas : ARRAY[1..3] OF REAL;
     hidden_change : ARRAY[1..8, 1..7] OF REAL;
     output_change : ARRAY[1..3, 1..9] OF REAL;
+    remembers : BOOL;               (* the inputs of the last call *)
+    share : REAL;
     x1 : REAL;
     x2 : REAL;
     x3 : REAL;
@@ -45,7 +47,7 @@ VAR
     caution : REAL;
 END_VAR
 IF learn THEN
-    IF NOT follows_on THEN
+    IF NOT (follows_on AND remembers) THEN
         sensitivity := 0.0;
     ELSIF NOT tuning.quotient THEN
         sensitivity := tuning.sensitivity;
@@ -87,27 +89,31 @@ FOR unit := 1 TO 8 DO
     total := tuning.hidden[unit, 1] * x1 + tuning.hidden[unit, 2] * x2 + tuning.hidden[unit, 3] * x3
         + tuning.hidden[unit, 4] * law.pv + tuning.hidden[unit, 5] * signal1
         + tuning.hidden[unit, 6] * signal2 + tuning.hidden[unit, 7];
-    activity[unit] := 2.0 / (1.0 + EXP(PidnnClip(-2.0 * total, -60.0, 60.0))) - 1.0;    (* tanh *)
+    activity[unit] := 2.0 / (1.0 + EXP(MIN(-2.0 * total, 60.0))) - 1.0;    (* tanh *)
 END_FOR;
-inputs[1] := x1;
-inputs[2] := x2;
-inputs[3] := x3;
-inputs[4] := law.pv;
-inputs[5] := signal1;
-inputs[6] := signal2;
-inputs[7] := 1.0;
-activity[9] := 1.0;
+IF learn THEN
+    inputs[1] := x1;
+    inputs[2] := x2;
+    inputs[3] := x3;
+    inputs[4] := law.pv;
+    inputs[5] := signal1;
+    inputs[6] := signal2;
+    inputs[7] := 1.0;
+    activity[9] := 1.0;
+END_IF;
+remembers := learn;
 
-caution := PidnnClip(MAX(tuning.known_low - law.pv, law.pv - tuning.known_high) / FADE, 0.0, 1.0);
-caution := SEL(cautious, caution, 1.0);
+caution := SEL(cautious,
+    LIMIT(0.0, MAX(tuning.known_low - law.pv, law.pv - tuning.known_high) / FADE, 1.0), 1.0);
 FOR i := 1 TO 3 DO
     total := tuning.output[i, 1] * activity[1] + tuning.output[i, 2] * activity[2]
         + tuning.output[i, 3] * activity[3] + tuning.output[i, 4] * activity[4]
         + tuning.output[i, 5] * activity[5] + tuning.output[i, 6] * activity[6]
         + tuning.output[i, 7] * activity[7] + tuning.output[i, 8] * activity[8]
         + tuning.output[i, 9];
-    shares[i] := PidnnLogistic(total);
-    total := MAX(0.0, tuning.least[i] + (tuning.most[i] - tuning.least[i]) * shares[i]);
+    share := 1.0 / (1.0 + EXP(MIN(-total, 60.0)));
+    shares[i] := share;
+    total := MAX(0.0, tuning.least[i] * (1.0 - share) + tuning.most[i] * share);
     gains[i] := total + caution * (MAX(tuning.least[i], tuning.fallback[i]) - total);
 END_FOR;
 kp := gains[1];

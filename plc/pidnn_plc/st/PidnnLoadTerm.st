@@ -1,5 +1,5 @@
 (* The learned feedforward from one measured load. The signal runs from -1 to 1 over its range,
-   and times are in periods. *)
+   and times count the block's calls. *)
 TYPE PidnnLoadTerm :
 STRUCT
     middle : REAL;      (* signal units: signal = (reading - middle) * gain *)

@@ -40,7 +40,7 @@ slope_change := span / (span + MAX(slope_lag, 0.0)) * (law.pv_change / span - la
 law.slope := law.slope + slope_change;
 
 error := setpoint - law.pv;
-error := error - PidnnClip(error, -deadband, deadband);
+error := error - LIMIT(-deadband, error, deadband);
 law.terms[1] := SEL(law.primed, 0.0, error - law.error);
 law.terms[2] := error * duration;
 law.terms[3] := -slope_change;
@@ -53,13 +53,13 @@ IF law.primed THEN
 ELSIF law.parked AND NOT law.steady_suits THEN  (* PidnnRecovery gives it a setpoint's kick *)
     law.setpoint_error := error;
 ELSE    (* a gap in the steps does not turn a load's error into a setpoint's *)
-    law.setpoint_error := PidnnClip(law.setpoint_error, MIN(error, 0.0), MAX(error, 0.0));
+    law.setpoint_error := LIMIT(MIN(error, 0.0), law.setpoint_error, MAX(error, 0.0));
 END_IF;
 law.setpoint := setpoint;
 fading := span * basis.start_ki;
 fading := fading / MAX(fading + KICK_MEMORY * basis.start_kp, 1.0E-30);
-law.setpoint_error := PidnnClip(law.setpoint_error - law.setpoint_error * fading,
-    MIN(error, 0.0), MAX(error, 0.0));
+law.setpoint_error := LIMIT(MIN(error, 0.0), law.setpoint_error - law.setpoint_error * fading,
+    MAX(error, 0.0));
 law.first_step := NOT law.primed;
 law.primed := TRUE;
 END_FUNCTION_BLOCK

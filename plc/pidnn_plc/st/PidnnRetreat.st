@@ -1,5 +1,5 @@
-(* Goes back to the starting gains when the loop rings, or its sensor has become far noisier.
-   Call it after PidnnDrive.
+(* Goes back to the starting gains when the loop rings, when it strays far from its model, or when
+   its sensor has become far noisier. Call it after PidnnDrive.
 
    Ringing is a third half cycle that has not died down, or a sixth if they are small. It may
    have been a load's, so the learned gains are tried again after a calm time, which grows four
@@ -7,6 +7,7 @@
 FUNCTION_BLOCK PidnnRetreat
 VAR_INPUT
     learn : BOOL;
+    strays : BOOL;      (* of PidnnSetpointFilter *)
     reset : BOOL;       (* ends a retreat *)
 END_VAR
 VAR_IN_OUT
@@ -80,7 +81,7 @@ IF retreated THEN
         wait := SEL(reset, wait, 0.0);
         law.slope := 0.0;   (* unfiltered noise, which would be a kick under the learned Kd *)
     END_IF;
-ELSIF rings OR noisier THEN
+ELSIF rings OR noisier OR strays THEN
     retreated := TRUE;
     retreats := retreats + 1;
     wait := MIN(MAX(4.0 * wait, FIRST_WAIT * tuning.ring_time), LONGEST_WAIT);

@@ -154,7 +154,7 @@ IF count = STEPS THEN
 ELSIF count = STEPS + 1 THEN
     value := SQRT(minus_one);
     nan_comparisons := SEL(NOT PidnnWithin(value, -1.0E30, 1.0E30)
-        AND (PidnnClip(value, 3.0, 4.0) = 3.0), 2, 1);
+        AND NOT (ABS(value) <= 1.0E30) AND (PidnnClip(value, 3.0, 4.0) = 3.0), 2, 1);
 END_IF;
 
 receive(slot := 0);

@@ -65,7 +65,7 @@ VAR
     held_for : INT;
 END_VAR
 newest := NO_VALUE;
-IF PidnnWithin(pv, -1.0E9, 1.0E9) AND NOT pv_fault THEN
+IF (ABS(pv) <= 1.0E9) AND NOT pv_fault THEN
     newest := (pv - basis.pv_zero) / MAX(basis.pv_span, 1.0E-12);
 END_IF;
 age := age + duration;
@@ -88,7 +88,7 @@ last_drive := law.drive;
 stirred := MAX(ABS(away), stirred * (1.0 - fading));
 
 change := SEL(known, 0.0, newest - reading);
-usual := PidnnClip(HARMLESS_KICK * basis.drive_span / MAX(kick, 1.0E-12), LEAST_SPIKE, MOST_SPIKE);
+usual := LIMIT(LEAST_SPIKE, HARMLESS_KICK * basis.drive_span / MAX(kick, 1.0E-12), MOST_SPIKE);
 IF changes_seen < FIRST_READINGS THEN
     usual := USUAL_CHANGES * FIRST_CHANGE;
 END_IF;
@@ -135,6 +135,6 @@ ELSE
     reading := newest;
     known := TRUE;
 END_IF;
-value := PidnnClip(reading, -RANGE_SLACK, 1.0 + RANGE_SLACK);
+value := LIMIT(-RANGE_SLACK, reading, 1.0 + RANGE_SLACK);
 over_range := value <> reading;
 END_FUNCTION_BLOCK

@@ -64,13 +64,13 @@ END_IF;
 
 drive := law.drive;
 IF extra_kick <> 0.0 THEN
-    drive := PidnnClip(law.demand - extra_kick, basis.low, basis.high);
+    drive := LIMIT(basis.low, law.demand - extra_kick, basis.high);
 END_IF;
 share := duration / MAX(basis.time_scale, 1.0E-6);
 IF steered OR manual THEN
     noise := kick * law.noise_band;
-    recent := PidnnClip(recent + (drive - recent) * MIN(share / RECENT_LAG, 1.0),
-        drive - noise, drive + noise);
+    recent := LIMIT(drive - noise, recent + (drive - recent) * MIN(share / RECENT_LAG, 1.0),
+        drive + noise);
     law.needed := SEL(moving, recent, MAX(recent, basis.unheated));
 END_IF;
 IF SEL(law.has_steady, (steered OR manual) AND calm, latched) THEN

@@ -19,8 +19,7 @@ STRUCT
     slope_lag : REAL;
     known_low : REAL;       (* outside this pv range the fallback gains take over *)
     known_high : REAL;
-    setpoint_size : ARRAY[1..2] OF REAL;    (* the setpoint filter adds this share of a change, *)
-    setpoint_keep : ARRAY[1..2] OF REAL;    (* and keeps this share of that in each period *)
+    model : PidnnModel;
     load_count : INT;
     loads : ARRAY[1..4] OF PidnnLoadTerm;
     ring_time : REAL;       (* a slower half cycle is a load's; 0 turns the watch off *)

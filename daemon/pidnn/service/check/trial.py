@@ -9,6 +9,7 @@ from pidnn.config.links import Point
 from pidnn.config.schema import Config, LoopConfig
 from pidnn.config.wiring import Signal
 from pidnn.links.base import Link
+from pidnn.links.bridge import BridgePort
 from pidnn.links.diagnosis import likely_fixes, needed_pause, plausible
 from pidnn.links.modbus import ModbusLink
 from pidnn.links.point_set import PointSet
@@ -19,6 +20,7 @@ from pidnn.service.check.review import Findings
 
 READING_INTERVAL = 0.02  # s between the two readings of each point
 MOST_DIAGNOSED = 20  # points; each costs several requests
+LEAST_OF_RANGE = 0.25  # of a loop's; narrower limits on the PLC are in another unit
 BUSY_LINK = 0.8  # of a period
 
 
@@ -47,6 +49,30 @@ def _with_range(loop: LoopConfig, key: str, point: Point) -> Point:
     if key != "setpoint":
         return point
     return Signal.model_construct(**vars(point), range=loop.pv.range, unit=loop.pv.unit)
+
+
+def _compare_limits(
+    findings: Findings, loop: LoopConfig, limits: tuple[float, float] | None
+) -> None:
+    """The bridge's output limits, with the loop's range and limits."""
+    if limits is None:
+        findings.values.append("the PLC's output range is not shown")
+        return
+    (low, high), (first, last) = limits, (whole := loop.output.channels[0].duty_range)
+    told, slack = (
+        f"the PLC's output runs from {low:g} to {high:g}",
+        1e-3 + 1e-6 * max(map(abs, whole)),
+    )
+    narrow = high - low < LEAST_OF_RANGE * (last - first) and loop.output_limits is None
+    if low < first - slack or high > last + slack or narrow:
+        findings.faults.append(
+            f"{told}, and this loop's from {first:g} to {last:g}: "
+            "make output.range and the PLC's settings agree"
+        )
+    elif max(abs(a - b) for a, b in zip(limits, loop.output_limits or whole, strict=True)) > slack:
+        findings.warnings.append(f"{told}: set output_limits = [{low:g}, {high:g}]")
+    else:
+        findings.values.append(told)
 
 
 class _Trial:
@@ -106,12 +132,14 @@ class _Trial:
             if loop.slot is not None and reading["reachable"]:
                 shown = {"pv": "pv", "output": "applied", "setpoint": "setpoint"}
                 findings.values += [f"{key} = {reading[it]:.6g}" for key, it in shown.items()]
+                if isinstance(port, BridgePort):
+                    _compare_limits(findings, loop, await port.output_limits(row))
             if reading["gains"][0] > 0:
                 kp, ti, td = reading["gains"]
                 findings.values.append(
                     f"the PLC's PID has kp = {kp:.4g}, ti = {ti:.4g}, td = {td:.4g}"
                 )
-            if row in port.problems and not findings.faults:
+            if row in port.problems and (loop.slot is not None or not findings.faults):
                 findings.faults.append(port.problems[row])
             if took > BUSY_LINK * loop.period and not port.problems:
                 findings.warnings.append(
