@@ -13,14 +13,14 @@ from fixtures.processes import eventually, new_plc, running
 from pidnn.config.links import OpcUaSettings, Point
 from pidnn.links.opcua import OpcUaLink
 from pidnn_sim.device import Protection
-from pidnn_sim.opcua import PROGRAM, VARIABLES, OpcUaFace
+from pidnn_sim.opcua import APPLICATION, VARIABLES, OpcUaFace
 from pidnn_sim.plants import Fault
 
 
 @contextlib.asynccontextmanager
 async def served(protection=None):
     plc = new_plc()
-    face = OpcUaFace(plc, plc.program, protection)
+    face = OpcUaFace(plc, protection)
     port = await face.start("127.0.0.1", 0)
     try:
         yield plc, face, port
@@ -30,7 +30,7 @@ async def served(protection=None):
 
 @contextlib.asynccontextmanager
 async def linked(port, **keys):
-    keys = {"node_prefix": f"ns=4;s={PROGRAM}", "timeout": 10, **keys}
+    keys = {"node_prefix": f"ns=4;s={APPLICATION}PLC_PRG.", "timeout": 10, **keys}
     link = OpcUaLink("plc", OpcUaSettings(protocol="opcua", host="127.0.0.1", port=port, **keys), 1)
     async with running(link.maintain()):
         await link.tried.wait()
@@ -50,7 +50,7 @@ async def test_values_types_and_status_codes():
         await face.exchange()
         assert (plc.program.get("output")[0], plc.program.get("heartbeat")[0]) == (42.5, 65535)
 
-        by_uri, text = f"nsu={VARIABLES};s={PROGRAM}pv", "i=2261"
+        by_uri, text = f"nsu={VARIABLES};s={APPLICATION}PLC_PRG.pv", "i=2261"
         reader = link.reader(nodes(link, "pv", by_uri, text, "ns=x;s=broken"))
         await reader.read()
         assert reader.values[:2] == pytest.approx(200, abs=1)
@@ -66,7 +66,7 @@ async def test_values_types_and_status_codes():
         await reader.read()
         assert np.isnan(reader.values[0]) and "BadSensorFailure" in reader.problems[0]
 
-        node = ua.NodeId(f"{PROGRAM}pv", 4)
+        node = ua.NodeId(f"{APPLICATION}PLC_PRG.pv", 4)
         doubtful = ua.StatusCode(ua.StatusCodes.UncertainLastUsableValue)
         sample = ua.DataValue(ua.Variant(1.0, ua.VariantType.Float), doubtful)
         await face.server.write_attribute_value(node, sample)

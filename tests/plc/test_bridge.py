@@ -354,7 +354,8 @@ def test_the_constants_in_the_blocks_are_those_of_the_map():
             if variable.constant and prefix in enums:
                 assert variable.initial == enums[prefix][member]
                 found.add(name)
-    assert len(found) == sum(map(len, enums.values()))
+    assert units["PIDNNSELFTEST"].variables["STATE_SELF_TEST"].initial == State.SELF_TEST
+    assert len(found) + 1 == sum(map(len, enums.values()))
 
 
 @pytest.mark.parametrize("scan_ms", [0, 1, 7, 900])

@@ -22,14 +22,14 @@ def test_it_agrees_with_the_python_step_over_10000_closed_loop_steps(name, optio
     assert (result.learned > 1e-4) == learning
     assert result.spikes == (14, 14)
     assert result.recoveries >= 1
-    assert learning or result.operations.total < 1700
+    assert learning or result.operations.total < 2000
 
 
-def controller(follows=False, **inputs):
+def controller(**inputs):
     loop = scheduled_loop(settings_for(PLANTS["heater"], safe_output=5.0, hold_time=10.0))[0]
-    loop["policy"]["follows"] = follows
     machine = Machine(compiled())
     members = tuning_of(loop) | {"rate_limit": 1.0, "loaded": True}
+    del members["loads"]
     block = machine.instance("PidnnController")
     block["tuning"] = machine.structure("PidnnTuning", **members)
     block(**{"elapsed_ms": 1000, "setpoint": 200, "pv": 200, "manual_output": 40, **inputs})
@@ -70,18 +70,6 @@ def test_a_bad_pv_holds_and_then_latches_the_safe_output(fault):
     assert run(block, 5, pv=190, pv_fault=False) == 5.0
     assert np.array_equal(block["tuning"]["output"], weights)
     assert 5.0 < run(block, 1, reset=True) < 5.5
-
-
-def test_a_network_from_beside_the_setpoint_path_moves_on_the_starting_gains():
-    block, start = controller(follows=True), pytest.approx(PLANTS["heater"].kp)
-    moving = round(block["tuning"]["move_time"])
-    run(block, moving + 1)
-    assert block["kp"] != start
-    for inputs in [{"setpoint": 210}] + [{}] * (moving - 1):
-        block(**inputs)
-        assert block["kp"] == start
-    run(block, 2, setpoint=210.1)
-    assert block["kp"] != start
 
 
 def test_it_gives_the_safe_output_until_a_tuning_is_loaded():

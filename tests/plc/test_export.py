@@ -2,6 +2,7 @@ import csv
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import blark
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fixtures.plc_failover import bridge_loop, bridge_plc
-from fixtures.plc_learned import error_and_travel, new_pid, on_the_plc
+from fixtures.plc_learned import error_and_travel, new_pid, on_the_plc, stepping
 from fixtures.processes import PIDNN, tcp_link, toml
 from pidnn.config.loading import load
 from pidnn.errors import PidnnError
@@ -46,7 +47,7 @@ def imported(folder):
 
 
 def configuration(folder):
-    loop = bridge_loop(bridge_plc(scan=1.0), setpoint_path=False)
+    loop = bridge_loop(bridge_plc(scan=1.0))
     path = folder / "pidnn.toml"
     path.write_text(toml({"links": {"plc": tcp_link(5020)}, "loops": {"oven-1": loop}}))
     return path
@@ -55,10 +56,10 @@ def configuration(folder):
 @pytest.fixture(scope="module")
 def learned():
     """A controller whose gains have passed probation."""
-    pid = new_pid(HEATER, "inline", setpoint_path=False)
+    pid = new_pid(HEATER, "inline")
     for seed in range(5):
-        error_and_travel(HEATER, pid.step, 10, seed)
-        if seed and pid.status.state == "learned":  # the first gains mostly save travel
+        error_and_travel(HEATER, stepping(pid), 10, seed)
+        if seed and pid.status.state == "learned":
             return pid
     pytest.fail(f"it did not learn: {list(pid.decisions)}")
 
@@ -73,6 +74,7 @@ def folder(tmp_path_factory, learned):
     said = export(home / "out", "--slots", 2, "--config", path)
     assert (home / "out/left-out.txt").read_text() in said
     assert "The supervisor" in said
+    assert re.search(r"mean error +[\d.]+ +[\d.]+ +0\.\d\d\n *travel an hour", said)
     return home / "out"
 
 
@@ -194,32 +196,34 @@ def test_the_learned_loops_trip_outlives_a_power_cut(folder):
 
 def test_the_learned_loop_runs_as_imported_and_beats_its_starting_gains(folder):
     ours = error_and_travel(HEATER, on_the_plc(HEATER, imported(folder), "PidnnRunOven1"), 10, 9)
-    fixed = error_and_travel(HEATER, new_pid(HEATER, "off").step, 10, 9)
-    assert ours[0] < fixed[0]
+    fixed = error_and_travel(HEATER, stepping(new_pid(HEATER, "off")), 10, 9)
+    assert ours[0] < 0.85 * fixed[0]
 
 
-def test_the_schedule_is_the_loops_own(folder, learned):
-    for row, expected in zip(rows(folder / "schedule.csv"), learned.schedule, strict=True):
-        assert {key: float(text) for key, text in row.items()} == pytest.approx(
-            vars(expected), 1e-4
-        )
-
-
-UNPROVEN = dict.fromkeys(("start", "ours", "newest"), [[0] * 5] * 2) | {"noise": 0, "passed": False}
+def test_the_schedule_is_the_blocks_own(folder):
+    table = rows(folder / "schedule.csv")
+    row = {key: float(text) for key, text in table[len(table) // 2].items()}
+    step = on_the_plc(HEATER, imported(folder), "PidnnRunOven1")
+    step(row["pv"] + 0.1 * HEATER.pv.range[1], row["pv"], 0.0)  # the table is for this error
+    assert step.program["controller"]["kp"] == pytest.approx(row["kp"], rel=0.01)
 
 
 @pytest.mark.parametrize(
-    ("change", "words"),
-    [
-        ({"retreat": 1}, "retreated"),
-        ({"evidence": UNPROVEN, "proven": None}, "probation"),
-        ({"tuning": {}}, "no gain network"),
-        ({"policy": {}}, "damaged"),
-    ],
+    ("change", "words"), [({"retreat": 1}, "retreated"), ({"policy": {}}, "damaged")]
 )
-def test_gains_that_have_not_proved_themselves_are_not_exported(learned, change, words):
+def test_gains_that_have_failed_are_not_exported(learned, change, words):
     with pytest.raises(PidnnError, match=words):
         LearnedLoop("oven", learned.settings, learned.supervisor.snapshot() | change)
+
+
+def test_it_refuses_a_block_that_would_be_no_better_than_the_starting_gains(learned):
+    """Here the engineer has since typed in gains that are as good as any, and allows no more."""
+    row = learned.schedule[len(learned.schedule) // 2]
+    good = {"kp": row.kp, "ti": row.ti, "td": row.td, "setpoint_path": False}
+    settings = replace(learned.settings, **good)
+    snapshot = learned.supervisor.snapshot()
+    with pytest.raises(PidnnError, match="no better than its starting gains"):
+        LearnedLoop("oven", replace(settings, rate_limit=0.02), snapshot)
 
 
 def test_the_starting_gains_are_not_passed_off_as_learned():
@@ -237,6 +241,7 @@ def test_options_and_an_earlier_export(tmp_path):
     options = "--no-examples", "--slots", 3, "--bridge-address", 100
     assert "--force" in export(tmp_path, *options, status=1)
     export(tmp_path, *options, "--force")
+    assert "PIDNN.EXP" in export(tmp_path, *options, "--target", "codesys3", status=1)
     table = rows(tmp_path / "registers.csv")
     assert (table[0]["register"], table[-1]["variable"]) == ("100", "pidnn2_cmd_heartbeat")
     assert "Example" not in "".join(path.name for path in tmp_path.rglob("*"))

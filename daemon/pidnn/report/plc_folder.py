@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pidnn.errors import PidnnError
+from pidnn_plc.export import PROJECT_FILES
 from pidnn_plc.sources import sources
 
 MARK = b"Written by pidnn plc export"
@@ -17,6 +18,8 @@ def _earlier_export(folder: Path) -> list[Path]:
         for path in folder.glob("st/[0-9][0-9]_Pidnn*.st")
         if path.name[3:] in shipped or MARK in path.read_bytes()
     ]
+    for name in PROJECT_FILES.values():  # the other target's would no longer match st/
+        found += folder.glob(name)
     if (folder / "left-out.txt").exists():
         found += [*folder.glob("left-out.txt"), *folder.glob("schedule.csv")]
     return found

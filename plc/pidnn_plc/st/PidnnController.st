@@ -222,11 +222,12 @@ ELSIF NOT (sensor.blind OR manual OR park.active) THEN
     (* At a limit the gains did not set the output, so there is nothing to learn. *)
     network(signal1 := scaled1, signal2 := scaled2, cautious := cautious,
         learn := learn AND (law.demand = law.drive) AND NOT (law.parked OR cautious),
-        follows_on := NOT law.first_step, tuning := tuning, law := law);
+        may_learn := learn, follows_on := NOT law.first_step, tuning := tuning, law := law);
     recovery(kp := network.kp, duration := 1.0, basis := tuning.basis, law := law);
     drive(kp := network.kp, ki := network.ki, kd := network.kd, duration := 1.0,
         reach := tuning.rate_limit, basis := tuning.basis, law := law);
-    retreat(learn := learn, strays := filter.strays, reset := resets, tuning := tuning, law := law);
+    retreat(learn := learn, strays := filter.strays, moving := filter.moving, reset := resets,
+        tuning := tuning, law := law);
     retreated := retreat.retreated;
     retreats := retreat.retreats;
 

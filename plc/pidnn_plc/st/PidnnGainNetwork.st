@@ -12,6 +12,7 @@ VAR_INPUT
     signal2 : REAL;
     cautious : BOOL;    (* give the fallback gains *)
     learn : BOOL;
+    may_learn : BOOL;   (* in the next call, so the inputs are kept *)
     follows_on : BOOL;  (* the last call was for the step just before this one *)
 END_VAR
 VAR_IN_OUT
@@ -91,7 +92,7 @@ FOR unit := 1 TO 8 DO
         + tuning.hidden[unit, 6] * signal2 + tuning.hidden[unit, 7];
     activity[unit] := 2.0 / (1.0 + EXP(MIN(-2.0 * total, 60.0))) - 1.0;    (* tanh *)
 END_FOR;
-IF learn THEN
+IF may_learn THEN
     inputs[1] := x1;
     inputs[2] := x2;
     inputs[3] := x3;
@@ -101,7 +102,7 @@ IF learn THEN
     inputs[7] := 1.0;
     activity[9] := 1.0;
 END_IF;
-remembers := learn;
+remembers := may_learn;
 
 caution := SEL(cautious,
     LIMIT(0.0, MAX(tuning.known_low - law.pv, law.pv - tuning.known_high) / FADE, 1.0), 1.0);

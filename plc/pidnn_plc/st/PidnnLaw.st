@@ -9,6 +9,7 @@ STRUCT
     pv : REAL;          (* filtered *)
     pv_change : REAL;
     slope : REAL;
+    overloaded : BOOL;  (* a cut of the power has just shown it *)
     noise_band : REAL;  (* a change of the pv that noise alone does not reach *)
     error : REAL;
     setpoint_error : REAL;          (* the part of it that a change of setpoint made *)

@@ -132,6 +132,7 @@ ELSE
     IF NOT cut THEN     (* the power was needed, or may be: give it back as it was *)
         age := 0.0;
         law.parked := FALSE;
+        law.overloaded := TRUE;
         law.demand := basis.high;
     END_IF;
 END_IF;

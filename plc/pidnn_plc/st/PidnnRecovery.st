@@ -89,7 +89,11 @@ ELSIF (stage <> STAGE_RECOVERING) AND law.steady_suits AND (basis.start_ki > 0.0
     END_IF;
 END_IF;
 
-IF resumes OR turns THEN    (* both need an error above EXCURSION, so it may divide *)
+IF law.overloaded THEN
+    law.overloaded := FALSE;
+    stage := STAGE_OVERLOADED;
+    peak := law.error;
+ELSIF resumes OR turns THEN    (* both need an error above EXCURSION, so it may divide *)
     law.recovery_gain := MAX(GENTLE * MIN(last_kp, basis.start_kp),
         lead / ((1.0 - SHORT_BY) * law.error));
     law.demand := law.steady + law.recovery_gain * (1.0 - SHORT_BY) * law.error;

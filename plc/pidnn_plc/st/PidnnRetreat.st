@@ -8,6 +8,7 @@ FUNCTION_BLOCK PidnnRetreat
 VAR_INPUT
     learn : BOOL;
     strays : BOOL;      (* of PidnnSetpointFilter *)
+    moving : BOOL;      (* likewise *)
     reset : BOOL;       (* ends a retreat *)
 END_VAR
 VAR_IN_OUT
@@ -20,6 +21,8 @@ VAR_OUTPUT
 END_VAR
 VAR CONSTANT
     EXCURSION : REAL := 0.02;
+    NOISE_KNOWN : REAL := 300.0;    (* periods after power-up; until then it reads too low *)
+    MOST_STROKES : DINT := 6;       (* of the output in a row, each over half its range *)
     FIRST_WAIT : REAL := 30.0;      (* times ring_time *)
     LONGEST_WAIT : REAL := 8.0E6;   (* periods; a REAL counts no further *)
 END_VAR
@@ -33,6 +36,12 @@ VAR
     last_swing_drive : REAL;
     mean_drive : REAL;  (* over the last whole cycle *)
     swings : DINT;      (* half cycles in a row that did not die down *)
+    heading : REAL := 1.0;  (* of the output's present stroke *)
+    turn : REAL;            (* the furthest that it has gone *)
+    travel : REAL;
+    stroke_age : REAL;
+    strokes : DINT;
+    age : REAL;
     band : REAL;
     size : REAL;
     sustained : REAL;   (* the least peak that is not dying down *)
@@ -48,7 +57,8 @@ END_IF;
 has_learned := has_learned OR learn;
 swing_age := MIN(swing_age + 1.0, LONGEST_WAIT);
 swing_drive := swing_drive + law.drive - law.feedforward;
-band := MAX(law.noise_band, tuning.error_band);
+age := MIN(age + 1.0, NOISE_KNOWN);
+band := MAX(law.noise_band, SEL(age < NOISE_KNOWN, tuning.error_band, EXCURSION));
 size := ABS(law.error);
 rings := FALSE;
 IF size >= band THEN
@@ -70,6 +80,18 @@ IF size >= band THEN
     END_IF;
     rings := (swings >= SEL(size > EXCURSION + band, 5, 2)) AND (size > sustained);
 END_IF;
+(* A cycle between the limits can be so lopsided that the error never changes sign. *)
+stroke_age := stroke_age + 1.0;
+travel := heading * (law.drive - law.feedforward - turn);
+IF travel > 0.0 THEN
+    turn := law.drive - law.feedforward;
+ELSIF travel < -0.5 * (tuning.basis.high - tuning.basis.low) THEN
+    strokes := SEL((stroke_age < tuning.ring_time) AND NOT moving, 0, strokes + 1);
+    rings := rings OR (strokes >= MOST_STROKES);
+    heading := -heading;
+    turn := law.drive - law.feedforward;
+    stroke_age := 0.0;
+END_IF;
 noisier := (tuning.most_noise_band > 0.0) AND (law.noise_band > tuning.most_noise_band);
 
 calm_for := SEL(rings OR noisier, MIN(calm_for + 1.0, LONGEST_WAIT), 0.0);
@@ -78,6 +100,7 @@ IF retreated THEN
         retreated := FALSE;
         has_learned := FALSE;
         swings := 0;
+        strokes := 0;
         wait := SEL(reset, wait, 0.0);
         law.slope := 0.0;   (* unfiltered noise, which would be a kick under the learned Kd *)
     END_IF;
@@ -86,7 +109,7 @@ ELSIF rings OR noisier OR strays THEN
     retreats := retreats + 1;
     wait := MIN(MAX(4.0 * wait, FIRST_WAIT * tuning.ring_time), LONGEST_WAIT);
     law.slope := 0.0;
-    IF rings THEN   (* slower gains would be long in undoing what these did *)
+    IF rings AND (swings > 1) THEN  (* slower gains would be long in undoing what these did *)
         law.demand := mean_drive + law.feedforward + tuning.fallback[1] * law.error;
     END_IF;
 END_IF;

@@ -132,8 +132,8 @@ IF count <= STEPS THEN
     bridge_pv := bridge_pv + 0.1 * (bridge.output - bridge_pv);
 END_IF;
 IF count = 15 THEN
-    controller_block := SEL(ABS(controller.output - 46.0) < 0.01, 2, 1);
-    bridge_block := SEL(ABS(bridge.output - 45.0) < 0.01, 2, 0);
+    controller_block := SEL(ABS(controller.output - 44.9226) < 0.001, 2, 1);
+    bridge_block := SEL(ABS(bridge.output - 44.9959) < 0.001, 2, 0);
 ELSIF (count = 30) AND (bridge.output <> 55.0) THEN
     bridge_block := 2;
 ELSIF (count = 35) AND (bridge_block = 0) THEN

@@ -166,5 +166,6 @@ END_IF;
 strayed_for := SEL((size > EXCURSION)
     AND (ABS(law.error) > MODEL_SLACK * size + 2.0 * EXCURSION + law.noise_band),
     0, MIN(strayed_for + 1, 3));
-strays := strayed_for = 3;  (* so that a spike does not count *)
+(* Three in a row, so that a spike does not count. *)
+strays := strayed_for = 3;
 END_FUNCTION_BLOCK
