@@ -14,6 +14,7 @@ VAR_INPUT
     manual : BOOL;
     manual_output : REAL;   (* output units; also where the output starts *)
     reset : BOOL;           (* ends a trip or a retreat *)
+    learning_rate : REAL := 15.0;   (* far above the sign's, since a true dy/du is far below 1 *)
 END_VAR
 VAR_OUTPUT
     output : REAL;
@@ -118,5 +119,6 @@ infer(net := net, signals := signals);
 sensitivity := SEL(infer.valid, 0.0,
     PidnnClip((signals.y[1] - value) / NUDGE * unit_change / length, 0.0, 1.0));
 tuning.sensitivity := sensitivity;
+tuning.learning_rate := learning_rate;
 tuning.quotient := FALSE;
 END_PROGRAM
