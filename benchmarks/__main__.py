@@ -19,6 +19,7 @@ ALL = (
     *("faults", "soak", "identification", "tune", "spoiled_logs", "assess"),
     *("column", "boiler"),
     *("plc_training", "plc_agreement", "plc_operations", "plc_failover", "plc_learned"),
+    "plc_model_example",
 )
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

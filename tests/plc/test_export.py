@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fixtures.plc_failover import bridge_loop, bridge_plc
-from fixtures.plc_learned import error_and_travel, new_pid, on_the_plc, stepping
+from fixtures.plc_learned import busiest_scan, error_and_travel, new_pid, on_the_plc, stepping
 from fixtures.processes import PIDNN, tcp_link, toml
 from pidnn.config.loading import load
 from pidnn.errors import PidnnError
@@ -198,6 +198,12 @@ def test_the_learned_loop_runs_as_imported_and_beats_its_starting_gains(folder):
     ours = error_and_travel(HEATER, on_the_plc(HEATER, imported(folder), "PidnnRunOven1"), 10, 9)
     fixed = error_and_travel(HEATER, stepping(new_pid(HEATER, "off")), 10, 9)
     assert ours[0] < 0.85 * fixed[0]
+
+
+def test_the_busiest_scan_stays_under_2000_operations(learned):
+    loop = LearnedLoop("oven", learned.settings, learned.supervisor.snapshot())
+    assert loop.loop["policy"]["follows"]
+    assert 1800 < busiest_scan(loop, HEATER).total < 2000
 
 
 def test_the_schedule_is_the_blocks_own(folder):

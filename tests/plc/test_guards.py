@@ -6,7 +6,14 @@ import math
 import numpy as np
 import pytest
 
-from fixtures.plc_learned import LOAD_RANGE, error_and_travel, new_pid, on_the_plc, stepping
+from fixtures.plc_learned import (
+    LOAD_RANGE,
+    error_and_travel,
+    new_pid,
+    on_the_plc,
+    stepping,
+    with_the_rule,
+)
 from pidnn.report.plc import LearnedLoop
 from pidnn_plc.runner import Compiled, Machine
 from pidnn_plc.sources import sources
@@ -77,3 +84,10 @@ def test_a_door_that_cuts_the_power_ends_with_no_overshoot():
     run(step, plant, 250, valve=lambda output: 0.0)
     pvs, _ = run(step, plant, 900)
     assert pvs.max() < SETPOINT + 8 and pvs[-1] == pytest.approx(SETPOINT, abs=1)
+
+
+def test_the_example_fits_an_nni_and_finds_about_the_plants_slope():
+    step = with_the_rule(HEATER, with_nni=True, kp=HEATER.kp)
+    error_and_travel(HEATER, step, count=16)
+    assert step.program["fits"] >= 1
+    assert 0.002 < step.program["sensitivity"] < 0.03  # its gain over its lag is near 0.008
