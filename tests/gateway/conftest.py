@@ -1,5 +1,6 @@
 import pytest
 
+from fixtures.browser import new_page
 from fixtures.sites import running_site
 
 
@@ -27,3 +28,9 @@ def exposed(shared_exposed_site):
     """The same after `pidnn expose`, though kept to loopback."""
     shared_exposed_site.settle()
     return shared_exposed_site
+
+
+@pytest.fixture
+async def page(require_program):
+    async with new_page(require_program("chromium")) as page:
+        yield page

@@ -3,47 +3,12 @@
 import re
 import time
 
-import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
+from fixtures.browser import log_in, part, send
 from fixtures.sites import MARKUP, PASSWORD
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-async def page(require_program):
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=require_program("chromium"))
-        page = await browser.new_page(
-            viewport={"width": 1280, "height": 900},
-            ignore_https_errors=True,
-            timezone_id="Asia/Kolkata",
-        )
-        problems, page.asked = [], []
-        page.on("pageerror", lambda error: problems.append(str(error)))
-        page.on("request", lambda request: page.asked.append(request.url))
-        page.on("dialog", lambda dialog: dialog.accept())
-        yield page
-        await browser.close()
-    assert not problems
-
-
-def part(page, name):
-    return page.locator(f'[data-part="{name}"]')
-
-
-async def log_in(page, user, password=PASSWORD):
-    await page.get_by_label("User").fill(user)
-    await page.get_by_label("Password").fill(password)
-    await page.get_by_label("Password").press("Enter")
-
-
-async def send(page, label, text):
-    await page.get_by_label(label, exact=True).fill(text)
-    await page.get_by_label(label, exact=True).press("Enter")
 
 
 async def test_an_operator_finds_a_loop_and_steers_it(site, page):

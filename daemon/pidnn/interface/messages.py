@@ -169,6 +169,8 @@ class Detail:
     schedule: tuple[tuple[float, float, float, float], ...]  # pv, kp, ti, td
     # The last move beside the model's prediction: seconds, measured, predicted, output.
     model_check: Mapping[str, list[float]] = field(default_factory=dict)
+    checked: float | None = None  # when
+    schedule_at_rest: tuple[tuple[float, float, float, float], ...] = ()  # with no error
 
 
 @dataclass(frozen=True)

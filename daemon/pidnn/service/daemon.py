@@ -303,12 +303,18 @@ class Daemon:
             return None
         supervisor = loop.learning.supervisor
         check = supervisor.model_check if supervisor else None
+        in_upset, at_rest = (
+            tuple(map(astuple, gain_schedule(loop.record, error=it))) if loop.gains else ()
+            for it in (0.1, 0.0)
+        )
         return Detail(
             loop.name,
             loop.learning.last_decision,
             loop.experiment.stage if loop.experiment else "",
-            tuple(astuple(row) for row in gain_schedule(loop.record)) if loop.gains else (),
+            in_upset,
             {name: values.tolist() for name, values in vars(check).items()} if check else {},
+            loop.learning.checked,
+            at_rest,
         )
 
     async def _reply(self, request: dict[str, Any], author: str) -> str:

@@ -3,6 +3,7 @@
 A damaged block is passed over, and its first and last time are added to `lost`.
 """
 
+import json
 import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
@@ -193,6 +194,11 @@ def trend(
     return Trend(table[:, 0], lows, highs, table[:, 1], lost)
 
 
+def has_words(words: Sequence[str], *texts: object) -> bool:
+    whole = " ".join(map(str, filter(None, texts))).casefold()
+    return all(word.casefold() in whole for word in words)
+
+
 def events(
     database: sqlite3.Connection,
     loop: str | None,
@@ -201,12 +207,19 @@ def events(
     count: int,
     backwards: bool = True,
     tables: Sequence[str] = EVENT_TABLES,
+    names: Sequence[str] = (),
+    words: Sequence[str] = (),
 ) -> list[Event]:
-    """Those of one loop, or with None all."""
+    """Those of one loop, or with None all. Each has one of any `names`, and all the `words`."""
     where = "time BETWEEN :start AND :end" + (" AND loop = :loop" if loop else "")
+    if names:
+        where += " AND name IN (SELECT value FROM json_each(:names))"
+    if words:  # SQLite's own LIKE knows the letter case of ASCII alone
+        database.create_function("has_words", -1, lambda *cells: has_words(words, *cells))
+        where += " AND has_words(loop, source, name, text, author)"
     union = " UNION ALL ".join(f"SELECT {EVENT_COLUMNS} FROM {it} WHERE {where}" for it in tables)
     found = database.execute(
         f"{union} ORDER BY time {'DESC' if backwards else ''} LIMIT :count",
-        {"start": start, "end": end, "loop": loop, "count": count},
+        {"start": start, "end": end, "loop": loop, "count": count, "names": json.dumps(names)},
     )
     return [Event(*row[:-1], ok=bool(row[-1])) for row in found]  # type: ignore[misc]

@@ -1,6 +1,6 @@
 // Asking the daemon.
 
-import { toast } from "./dom.js";
+import { plainWords, toast } from "./dom.js";
 
 const TOKEN = "pidnn-token";
 const READ_PATIENCE = 5000; // ms
@@ -23,11 +23,13 @@ async function request(path, body) {
     body: body && JSON.stringify(body),
     headers: { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) },
     signal: AbortSignal.timeout(body ? COMMAND_PATIENCE : READ_PATIENCE),
+  }).catch((cause) => {
+    throw new Error("there is no answer from pidnn", { cause });
   });
   const answer = await response.json();
   if (response.status === 401 && path !== "login" && token === sessionStorage.getItem(TOKEN)) {
     sessionStorage.removeItem(TOKEN);
-    news.dispatchEvent(new Event("unknown"));
+    news.dispatchEvent(new CustomEvent("unknown", { detail: Boolean(token) }));
   }
   if (!response.ok) throw new Refusal(response.status, answer.text);
   return answer;
@@ -47,14 +49,17 @@ export async function logOut() {
   news.dispatchEvent(new Event("changed"));
 }
 
-/** Tells the operator how it went. A loop of null is the daemon itself. */
-export async function command(loop, name, value = null) {
+/** A loop of null is the daemon itself. */
+export const command = (loop, name, value = null) => send(`${loop ? loopPath(loop) : "daemon"}/${name}`, value);
+
+/** Tells the operator how it went. */
+export async function send(path, value) {
   try {
-    toast((await request(`${loop ? loopPath(loop) : "daemon"}/${name}`, { value })).text);
+    toast(plainWords((await request(path, { value })).text));
     return true;
   } catch (error) {
     const unsure = "No answer: check whether the change was made.";
-    toast(error instanceof Refusal ? `Refused: ${error.message}.` : unsure, true);
+    toast(error instanceof Refusal ? `Refused: ${plainWords(error.message)}.` : unsure, true);
     return false;
   } finally {
     news.dispatchEvent(new Event("changed"));

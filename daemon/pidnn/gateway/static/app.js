@@ -1,6 +1,6 @@
 // The frame around every view: where we are, who we are, and whether the data is fresh.
 
-import { alarmRow, acknowledgeOnClick } from "./alarms.js";
+import { acknowledgeOnClick, alarmRow, showAlarms } from "./alarms.js";
 import { Refusal, get, logIn, logOut, news, poll } from "./api.js";
 import { badge, element, fill, sentence, toast, when } from "./dom.js";
 import { showLoop } from "./loop.js";
@@ -38,7 +38,7 @@ function showContext(answer) {
   fill(byId("unacknowledged"), `${answer.unacknowledged} to acknowledge`);
   fill(
     byId("daemon-alarms"),
-    ...answer.daemon_alarms.map((alarm) => alarmRow(alarm, answer.may)),
+    ...(answer.alarms ? [] : answer.daemon_alarms).map((alarm) => alarmRow(alarm, answer.may)),
     answer.history_problem && element("div", { class: "alarm" }, badge(2), answer.history_problem),
   );
 }
@@ -83,6 +83,8 @@ async function route() {
   document.title = "pidnn";
   if (page === "loop" && name) {
     showLoop(main, decodeURIComponent(name), stream, signal);
+  } else if (page === "alarms") {
+    showAlarms(main, stream);
   } else if (page === "record") {
     stream("loops", () => ({ count: 0 }), () => {});
     showRecord(main, null, signal);
@@ -91,8 +93,8 @@ async function route() {
   }
 }
 
-function askForLogin() {
-  form.querySelector(".problem").textContent = "";
+function askForLogin(why = "") {
+  form.querySelector(".problem").textContent = why;
   if (!dialog.open) dialog.showModal();
 }
 
@@ -107,18 +109,19 @@ form.addEventListener("submit", async (event) => {
   form.password.value = "";
 });
 form.cancel.addEventListener("click", () => dialog.close());
-byId("log-in").addEventListener("click", askForLogin);
+dialog.addEventListener("close", () => form.reset());
+byId("log-in").addEventListener("click", () => askForLogin());
 byId("log-out").addEventListener("click", async () => {
   await logOut();
   route();
 });
-news.addEventListener("unknown", () => {
+news.addEventListener("unknown", ({ detail: wasLoggedIn }) => {
   if (lockedOut) return;
   lockedOut = true;
-  askForLogin();
+  askForLogin(wasLoggedIn ? "Your login has ended. It timed out, or pidnn was restarted." : "");
   route(); // which clears what only the last user might see
 });
-acknowledgeOnClick(byId("daemon-alarms"), null);
+acknowledgeOnClick(byId("daemon-alarms"));
 addEventListener("hashchange", route);
 setInterval(showFreshness, 500);
 route();

@@ -26,6 +26,10 @@ export function press(group, value) {
 }
 
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1).replaceAll("_", " ");
+const WORDS = { manual_output: "the output", bad_pv: "bad measurement", roll_back: "roll back" };
+/** The daemon's answers name its commands and alarms as a script would. */
+export const plainWords = (text) => text.replace(/\w+/g, (word) => (Object.hasOwn(WORDS, word) ? WORDS[word] : word));
+export const loopAddress = (name) => `#/loop/${encodeURIComponent(name)}`;
 export const rounded = (value, digits = 3) => String(Number(value.toPrecision(digits)));
 
 /** To a ten-thousandth or so of its range, so that the digits stay where they are. */
@@ -47,7 +51,8 @@ export function badge(level, text = ["", "Check", "Warning", "Alarm"][level]) {
 
 export function modeWord(mode) {
   const level = { manual: 1, autotune: 1, safe: 3 }[mode];
-  return mode && (level ? badge(level, sentence(mode)) : sentence(mode));
+  const word = mode === "track" ? "Not in control" : mode && sentence(mode);
+  return level ? badge(level, word) : word;
 }
 
 /** As the clock on the operator's wall has it: 2027-01-31 14:00:00.000. */

@@ -70,7 +70,8 @@ function showControls(parts, forms, loop, { may, user }) {
     if (name in possible) form.elements[0].placeholder = limits(loop.ranges[name]);
   }
   const viewer = !may.includes("mode") && (user ? "A viewer cannot make changes." : "Log in to make changes.");
-  const notes = [AUTHORITIES[loop.authority], SETPOINT_SOURCES[loop.setpoint_source], viewer];
+  const tracks = drives && mode === "track" && "The device sets the output itself, or cannot be reached.";
+  const notes = [AUTHORITIES[loop.authority], tracks, SETPOINT_SOURCES[loop.setpoint_source], viewer];
   fill(parts["why-not"], notes.filter(Boolean).join(" "));
 }
 
@@ -92,7 +93,7 @@ export function showLoop(main, name, stream, signal) {
   document.title = `${name} · pidnn`;
   fill(parts.name, name);
   showRecord(main.querySelector(".loop"), name, signal);
-  acknowledgeOnClick(parts.alarms, name);
+  acknowledgeOnClick(parts.alarms);
   forms.forEach((form) => sendOnSubmit(form, name));
   parts.modes.addEventListener("click", ({ target: { value } }) => {
     if (value === "safe" && !confirm(`Send ${name} to its safe output?`)) return;

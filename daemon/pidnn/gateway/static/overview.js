@@ -1,20 +1,19 @@
 // All loops, worst first.
 
-import { badge, bar, element, fill, instantiate, modeWord, reading, sentence } from "./dom.js";
+import { badge, bar, element, fill, instantiate, loopAddress, modeWord, reading, sentence } from "./dom.js";
 
 const PAGE = 100; // loops
 const CELLS = ["", "number", "number", "wide-only", "number", "", "wide-only", ""];
-const address = (name) => `#/loop/${encodeURIComponent(name)}`;
 
 function newRow(name) {
   const row = element("tr", {}, ...CELLS.map((kind) => element("td", { class: kind })));
-  row.addEventListener("click", () => (location.hash = address(name)));
+  row.addEventListener("click", () => (location.hash = loopAddress(name)));
   return row;
 }
 
 function cells({ name, description, values, units, ranges, level, trouble }) {
   return [
-    [element("a", { href: address(name) }, name), element("small", { title: description }, description)],
+    [element("a", { href: loopAddress(name) }, name), element("small", { title: description }, description)],
     [reading(values.pv, ranges.pv, units.pv)],
     [reading(values.setpoint, ranges.pv, units.pv)],
     [bar(values.pv, ranges.pv, values.setpoint)],
@@ -29,8 +28,9 @@ export function showOverview(main, stream) {
   const parts = instantiate("overview", main);
   let count = PAGE;
   let rows = new Map();
+  parts.find.value = new URLSearchParams(location.hash.slice(2)).get("find") ?? "";
 
-  function show({ loops, found, troubled }) {
+  function show({ loops, found, total, troubled }) {
     rows = new Map(loops.map(({ name }) => [name, rows.get(name) ?? newRow(name)]));
     loops.forEach((loop, place) => {
       const row = rows.get(loop.name);
@@ -40,13 +40,16 @@ export function showOverview(main, stream) {
     });
     while (parts.rows.children.length > loops.length) parts.rows.lastChild.remove();
     const needs = troubled === 1 ? "1 needs" : `${troubled || "none"} ${troubled ? "need" : "needs"}`;
-    const summary = `${found} in all, ${needs} attention. The worst come first.`;
-    fill(parts.count, found ? summary : "No loop matches.");
+    const matching = found < total ? `${found || "No loop"} ${found > 1 ? "match" : "matches"} the search.` : "";
+    fill(parts.count, `${total} in all, ${needs} attention. ${matching || "The worst come first."}`);
     parts.more.hidden = found <= count;
   }
 
   const hurry = stream("loops", () => ({ count, find: parts.find.value }), show);
-  parts.find.addEventListener("input", hurry);
+  parts.find.addEventListener("input", () => {
+    history.replaceState(null, "", `#/?${new URLSearchParams({ find: parts.find.value })}`); // for Back
+    hurry();
+  });
   parts.more.addEventListener("click", () => {
     count += PAGE;
     hurry();

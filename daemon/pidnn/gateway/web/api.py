@@ -11,7 +11,7 @@ from pidnn.gateway.history import reader
 from pidnn.gateway.services import Services
 from pidnn.gateway.web import views
 from pidnn.gateway.web.guard import VISITOR, Guard
-from pidnn.interface.messages import Extra, LoopInfo, Outcome, finite
+from pidnn.interface.messages import Alarm, Extra, LoopInfo, Outcome, Result, finite
 from pidnn.interface.parameters import ACTIONS, PARAMETERS, Action, Parameter, Role
 
 STATUSES = {
@@ -24,6 +24,7 @@ STATUSES = {
 }
 USUAL_POINTS, MOST_POINTS = 600, 5000
 USUAL_EVENTS, MOST_EVENTS = 200, 5000
+MOST_WORDS = 20
 LATEST_TIME = 1e11  # s since 1970
 COARSEST = 2.5  # a trend may come from roll-ups this many of its steps wide
 
@@ -45,6 +46,12 @@ def _window(request: web.Request, usual_span: float) -> tuple[float, float]:
     if start >= end:
         raise web.HTTPBadRequest(text="start must be before end")
     return start, end
+
+
+def _words(request: web.Request) -> list[str]:
+    if len(words := request.query.get("find", "").split()) > MOST_WORDS:
+        raise web.HTTPBadRequest(text=f"find takes up to {MOST_WORDS} words")
+    return words
 
 
 async def _body(request: web.Request) -> dict[str, Any]:
@@ -74,6 +81,8 @@ class Api:
             web.get("/api/loops/{loop}/trend", self.trend),
             web.get("/api/loops/{loop}/events", self.events),
             web.get("/api/events", self.events),
+            web.get("/api/alarms", self.alarms),
+            web.post("/api/alarms/acknowledge", self.acknowledge_all),
             web.post("/api/loops/{loop}/{command}", self.command),
             web.post("/api/daemon/{command:acknowledge}", self.command),
         ]
@@ -86,6 +95,9 @@ class Api:
     def _loop_name(self, request: web.Request) -> str | None:
         return self._loop(request).name if "loop" in request.match_info else None
 
+    def _every_alarm(self) -> list[Alarm]:
+        return [it for alarms in self._live.alarms.values() for it in alarms.values()]
+
     def _with_context(self, request: web.Request, **content: Any) -> web.Response:
         """What every view of the page needs beside its own content."""
         visitor, authenticator = request[VISITOR], self._services.authenticator
@@ -95,13 +107,12 @@ class Api:
             *ACTIONS.values(),
             *self._live.extras,
         ]
-        every_alarm = (it for alarms in self._live.alarms.values() for it in alarms.values())
         context = {
             "time": time.time(),
             "silent": self._live.silent,
             "history_problem": self._services.historian.problem,
             "daemon_alarms": [views.alarm_view(it) for it in self._live.alarms_of(None)],
-            "unacknowledged": sum(not alarm.acknowledged for alarm in every_alarm),
+            "unacknowledged": sum(not alarm.acknowledged for alarm in self._every_alarm()),
             "user": visitor.proven and {"name": visitor.name, "role": role.name.lower()},
             "has_users": authenticator.has_users,
             "may": [it.name for it in commands if it.role is not None and role >= it.role],
@@ -121,20 +132,37 @@ class Api:
         return web.json_response({})
 
     async def overview(self, request: web.Request) -> web.Response:
-        text = request.query.get("find", "").strip().casefold()
-        found = [
-            views.summary(self._services, loop)
-            for loop in self._live.loops.values()
-            if text in f"{loop.name} {loop.description}".casefold()
-        ]
+        words = _words(request)
+        every = [views.summary(self._services, loop) for loop in self._live.loops.values()]
+        found = [it for it in every if reader.has_words(words, it["name"], it["description"])]
         found.sort(key=views.worst_first)
         count = int(_number(request, "count", len(found), 0, 1e9))
         return self._with_context(
             request,
             loops=found[:count],
             found=len(found),
-            troubled=sum(view["level"] > views.NOTHING for view in found),
+            total=len(every),
+            troubled=sum(view["level"] > views.NOTHING for view in every),
         )
+
+    async def alarms(self, request: web.Request) -> web.Response:
+        alarms = sorted(self._every_alarm(), key=views.most_urgent_first)
+        return self._with_context(request, alarms=[views.alarm_view(it) for it in alarms])
+
+    async def acknowledge_all(self, request: web.Request) -> web.Response:
+        """Only those raised by the time that is given, so that none goes unseen."""
+        visitor, gate, sent = request[VISITOR], self._services.gate, time.time()
+        gate.check(visitor, None, "acknowledge")
+        seen = (await _body(request)).get("value")
+        if not isinstance(seen, float):
+            raise web.HTTPBadRequest(text='send {"value": ...}, the time of the list that you saw')
+        waiting = [it for it in self._every_alarm() if not it.acknowledged and it.since <= seen]
+        for alarm in waiting:
+            result = await gate.command(visitor, alarm.loop, "acknowledge", alarm.name)
+            if result.outcome == Outcome.UNAVAILABLE:
+                return web.json_response(vars(result), status=STATUSES[result.outcome])
+        await self._live.caught_up(sent)
+        return web.json_response(vars(Result(Outcome.DONE, f"{len(waiting)} acknowledged")))
 
     async def loop(self, request: web.Request) -> web.Response:
         return self._with_context(request, loop=views.whole(self._services, self._loop(request)))
@@ -164,8 +192,9 @@ class Api:
         tables = {"": ("events", "audit"), "true": ("audit",), "false": ("events",)}
         if (chosen := tables.get(request.query.get("audit", ""))) is None:
             raise web.HTTPBadRequest(text="audit must be true or false")
+        names, words = request.query.get("names", "").split(), _words(request)
         events = await self._services.historian.ask(
-            lambda file: reader.events(file, loop, start, end, count, tables=chosen)
+            lambda file: reader.events(file, loop, start, end, count, True, chosen, names, words)
         )
         return web.json_response({"events": [finite(vars(event)) for event in events]})
 

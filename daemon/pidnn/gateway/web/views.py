@@ -24,6 +24,10 @@ def alarm_view(alarm: Alarm) -> dict[str, Any]:
     return vars(alarm) | {"kind": alarm.name}
 
 
+def most_urgent_first(alarm: Alarm) -> tuple[Any, ...]:
+    return alarm.acknowledged, not alarm.active, alarm.severity != "alarm", -alarm.since
+
+
 def _value(sample: Sample | None, name: str) -> Any:
     if sample is None or quality(sample, name) not in (Quality.GOOD, Quality.OVER_RANGE):
         return None

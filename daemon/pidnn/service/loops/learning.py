@@ -41,6 +41,8 @@ class Learning:
         self.file, self._identity, self._store = f"{status.name}.learning", identity, store
         self.supervisor: Supervisor | None = None
         self.last_decision = ""
+        self.checked: float | None = None  # when the model was last compared with the plant
+        self._check: object = None
         self.seeding: Future[None] | None = None  # until it is done, nobody attends the supervisor
         self._held: dict[str, Any] | None = None
         self._failed = False
@@ -137,6 +139,8 @@ class Learning:
         sample["promotions"], sample["benefit"] = status.promotions, status.benefit
         sample["model_error"] = status.model_error
         self.last_decision = status.last.text if status.last else ""
+        if self.supervisor.model_check is not self._check:
+            self._check, self.checked = self.supervisor.model_check, float(sample["time"])
         if self.signals.update(status.effects):
             self._status.journal.record(self._status.name, "learner", "signals", self.signals.text)
         advice = status.advice
