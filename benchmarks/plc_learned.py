@@ -64,7 +64,7 @@ def main(names):
             table = np.array([*pool.map(figures, names, [measured] * len(names))])
             mean = table.mean(axis=0)
             for name, row in zip([*names, "mean"], [*table, mean], strict=True):
-                print(f"| {name} | {' | '.join(f'{it:.2f}' for it in row)} |", flush=True)
+                print(f"| {name} | {' | '.join(f'{it:.3f}' for it in row)} |", flush=True)
             missed |= table[:, 1].max() > 1.0 or table[:, 4].max() > 1.25
             missed |= mean[3] > 0.6 if measured else mean[1] > 0.7
     return int(missed)

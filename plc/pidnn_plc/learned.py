@@ -90,6 +90,8 @@ VAR_INPUT
 END_VAR
 VAR_OUTPUT
     output : REAL;
+    bad_pv : BOOL;
+    latched : BOOL;         (* at the safe output, until reset or manual *)
     power_cut : BOOL;       (* the sensor seems to be loose *)
     retreated : BOOL;       (* the starting gains run *)
 END_VAR
@@ -120,6 +122,8 @@ controller({loads}elapsed_ms := scan_time.elapsed_ms, setpoint := setpoint, pv :
     start_steady := steady_output, start_at_setpoint := output_at_setpoint,
     start_setpoint := steady_setpoint, tuning := tuning);
 output := controller.output;
+bad_pv := controller.bad_pv;
+latched := controller.tripped;
 power_cut := controller.power_cut;
 retreated := controller.retreated;
 tripped := controller.tripped;

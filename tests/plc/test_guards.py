@@ -1,6 +1,7 @@
 """The exported block looks after itself, and feeds a measured load forward."""
 
 import functools
+import itertools
 import math
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from fixtures.plc_learned import (
     LOAD_RANGE,
     error_and_travel,
+    learned_loop,
     new_pid,
     on_the_plc,
     stepping,
@@ -88,6 +90,45 @@ def test_a_door_that_cuts_the_power_ends_with_no_overshoot():
 
 def test_the_example_fits_an_nni_and_finds_about_the_plants_slope():
     step = with_the_rule(HEATER, with_nni=True, kp=HEATER.kp)
-    error_and_travel(HEATER, step, count=16)
+    error_and_travel(HEATER, step, count=30)
     assert step.program["fits"] >= 1
     assert 0.002 < step.program["sensitivity"] < 0.03  # its gain over its lag is near 0.008
+
+
+@functools.cache
+def exported_for_steps():
+    return sources() | learned_loop(HEATER).sources()
+
+
+def moved(setpoint, periods, sensor=lambda k, pv: pv, rate_limit=1.0):
+    """`setpoint` gives its change in each period."""
+    step, plant = on_the_plc(HEATER, exported_for_steps()), RunningPlant(HEATER)
+    run(step, plant, 400)
+    step.program["tuning"]["rate_limit"], clock = rate_limit, itertools.count()
+    rows = run(lambda sp, pv, _: step(sp + setpoint(next(clock)), pv, 0), plant, periods, sensor)
+    assert not step.program["retreated"]
+    return rows
+
+
+def test_a_few_clicks_are_not_taken_for_a_ramp():
+    at_once, clicked = (moved(it, 100)[1].max() for it in (lambda k: 3, lambda k: min(k + 1, 3)))
+    assert clicked < at_once + 3
+
+
+def test_one_bad_reading_neither_ends_a_setpoint_change_nor_breaks_the_rate_limit():
+    whole, broken = (
+        moved(lambda k: 24, 300, sensor, rate_limit=0.01)
+        for sensor in (lambda k, pv: pv, lambda k, pv: math.nan if k == 25 else pv)
+    )
+    assert np.abs(np.diff(broken[1])).max() <= 1.001
+    assert np.abs(whole[0] - broken[0]).max() < 1
+
+
+def test_a_failed_sensor_does_not_turn_the_heater_back_on():
+    assert not moved(lambda k: -36, 15, lambda k, pv: pv if k < 4 else math.nan)[1][3:].any()
+
+
+def test_a_false_load_signal_is_soon_left_out():
+    (step, plant), clock = settled(), itertools.count()
+    pvs, _ = run(lambda sp, pv, _: step(sp, pv, math.sin(next(clock) / 45)), plant, 1500)
+    assert step.program["retreated"] and np.ptp(pvs[-300:]) < 0.5

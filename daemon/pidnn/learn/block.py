@@ -20,7 +20,7 @@ from pidnn.nn.jit import Record
 
 MOST_LOADS = 4  # that the block feeds forward
 ROUNDS = 2  # of training; there is time for more than the daemon gives
-WANTED_ERROR = 0.8  # of the starting gains'
+WANTED_ERROR = 0.7  # of the starting gains'
 POINTS = 17  # in each of its curves
 
 
@@ -77,6 +77,7 @@ def train_for_block(
     may_feed = knowledge.seen >= FEW_ERRORS
     case = Case(trials, loops[0], doubt, 0.0, None, failure, knowledge.integrates, 0.0, may_feed)
     starting, _ = standards(case)
+    allowed = trials.allowances[WHOLE]
     # With no supervisor to trade them back, travel is not saved at the price of error.
     trials.allowances[WHOLE] = WANTED_ERROR * starting.error
     trials.usual_travel[WHOLE] = max(trials.usual_travel[WHOLE], starting.travel)
@@ -96,7 +97,8 @@ def train_for_block(
         why = "no gains with enough margin were found" if scores else f"{why}. Let it learn longer"
         return ForTheBlock(proven, starting, starting, (), why)
     best = min(sound, key=lambda it: scores[it].cost)
-    policy, score = candidates[best], scores[best]
+    trials.allowances[WHOLE] = allowed  # as the starting gains were scored
+    policy, score = candidates[best], trials.score(candidates[best])
     ratios = score.error / starting.error, score.travel / starting.travel
     refusal = ""
     if not (ratios[smooths] < 1 - MIN_GAIN and (smooths or score.cost < starting.cost)):

@@ -80,7 +80,7 @@ VAR
     target : REAL;
     learned : BOOL;         (* the learned gains are in charge *)
     cautious : BOOL;        (* the starting gains are *)
-    boosted : BOOL;
+    coasts : BOOL;
     second_pair : BOOL;
     resets : BOOL;          (* a reset waits for the next step *)
     wired : REAL;           (* the feedforward input, as drive *)
@@ -163,10 +163,13 @@ ELSIF NOT (has_target OR bad_pv) THEN   (* until there is a setpoint, stay where
     has_target := TRUE;
 END_IF;
 learned := law.primed AND NOT retreated;
-boosted := filter.moving;
-filter(target := target, acts := learned, tuning := tuning, law := law);
-IF boosted AND sensor.blind THEN    (* a boost must end even when the sensor fails *)
-    law.drive := PidnnClip(law.demand, tuning.basis.low, tuning.basis.high);
+(* A setpoint change goes on through a gap in the pv. The output then only gives less heat, or
+   more cooling: a boost must end even when the sensor fails. *)
+coasts := filter.moving AND (sensor.blind OR (coasts AND NOT law.primed)) AND running
+    AND (ticks <= 5.0) AND NOT (manual OR tripped);
+filter(target := target, acts := learned OR coasts, tuning := tuning, law := law);
+IF coasts AND sensor.blind THEN
+    law.drive := LIMIT(MAX(law.drive - tuning.rate_limit, tuning.basis.low), law.demand, law.drive);
 END_IF;
 cautious := retreated OR filter.refused;
 
@@ -238,7 +241,7 @@ ELSIF NOT (sensor.blind OR manual OR park.active) THEN
     kd := network.kd * value * period;
 END_IF;
 resets := FALSE;
-IF law.primed OR park.active OR (boosted AND sensor.blind AND NOT (manual OR tripped)) THEN
+IF law.primed OR park.active OR coasts THEN
     output := PidnnClip(tuning.basis.output_zero + tuning.basis.output_span * law.drive,
         tuning.output_low, tuning.output_high);
 END_IF;

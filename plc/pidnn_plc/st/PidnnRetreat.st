@@ -1,5 +1,5 @@
-(* Goes back to the starting gains when the loop rings, when it strays far from its model, or when
-   its sensor has become far noisier. Call it after PidnnDrive.
+(* Goes back to the starting gains when the loop rings, when it strays far from its model, when a
+   load signal is false, or when its sensor has become far noisier. Call it after PidnnDrive.
 
    Ringing is a third half cycle that has not died down, or a sixth if they are small. It may
    have been a load's, so the learned gains are tried again after a calm time, which grows four
@@ -23,6 +23,7 @@ VAR CONSTANT
     EXCURSION : REAL := 0.02;
     NOISE_KNOWN : REAL := 300.0;    (* periods after power-up; until then it reads too low *)
     MOST_STROKES : DINT := 6;       (* of the output in a row, each over half its range *)
+    MOST_UNDONE : REAL := 0.7;      (* a feedforward that is twice too strong has 0.5 *)
     FIRST_WAIT : REAL := 30.0;      (* times ring_time *)
     LONGEST_WAIT : REAL := 8.0E6;   (* periods; a REAL counts no further *)
 END_VAR
@@ -41,6 +42,13 @@ VAR
     travel : REAL;
     stroke_age : REAL;
     strokes : DINT;
+    fed : REAL;             (* the recent moves of the feedforward *)
+    fed_back : REAL;        (* and of the feedback *)
+    last_fed : REAL;
+    share : REAL;
+    power : REAL;
+    undone : REAL;
+    misled : BOOL;
     age : REAL;
     band : REAL;
     size : REAL;
@@ -92,6 +100,19 @@ ELSIF travel < -0.5 * (tuning.basis.high - tuning.basis.low) THEN
     turn := law.drive - law.feedforward;
     stroke_age := 0.0;
 END_IF;
+(* A false load signal moves the feedforward, and the feedback then undoes those moves. *)
+IF moving OR (tuning.load_count = 0) OR (law.demand <> law.drive) THEN
+    fed := 0.0;
+    fed_back := 0.0;
+ELSE
+    share := 1.0 / (1.0 + 2.0 * tuning.ring_time);
+    fed := (1.0 - share) * fed + law.feedforward - last_fed;
+    fed_back := (1.0 - share) * fed_back + law.drive_change - law.feedforward + last_fed;
+    power := power + 0.5 * share * (fed * fed - power);
+    undone := undone - 0.5 * share * (fed * fed_back + undone);
+    misled := (power > EXCURSION * EXCURSION) AND (undone > MOST_UNDONE * power) AND (size > band);
+END_IF;
+last_fed := law.feedforward;
 noisier := (tuning.most_noise_band > 0.0) AND (law.noise_band > tuning.most_noise_band);
 
 calm_for := SEL(rings OR noisier, MIN(calm_for + 1.0, LONGEST_WAIT), 0.0);
@@ -101,12 +122,15 @@ IF retreated THEN
         has_learned := FALSE;
         swings := 0;
         strokes := 0;
+        power := 0.0;
+        undone := 0.0;
         wait := SEL(reset, wait, 0.0);
         law.slope := 0.0;   (* unfiltered noise, which would be a kick under the learned Kd *)
     END_IF;
-ELSIF rings OR noisier OR strays THEN
+ELSIF rings OR noisier OR strays OR misled THEN
     retreated := TRUE;
     retreats := retreats + 1;
+    misled := FALSE;
     wait := MIN(MAX(4.0 * wait, FIRST_WAIT * tuning.ring_time), LONGEST_WAIT);
     law.slope := 0.0;
     IF rings AND (swings > 1) THEN  (* slower gains would be long in undoing what these did *)

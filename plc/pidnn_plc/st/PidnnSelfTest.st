@@ -62,9 +62,9 @@ END_VAR
 clock();
 count := MIN(count + 1, 10000);
 IF count = 1 THEN
-    survived := (kept_mark = MARK) AND (kept_value = 1234.5677);
+    survived := (kept_mark = MARK) AND (kept_value = 1234.5625);
     kept_mark := MARK;
-    kept_value := 1234.5677;
+    kept_value := 1234.5625;
 
     (* A REAL has 24 bits or more, conversions round to the nearest, and counters wrap. *)
     value := large - 1.0;
@@ -159,8 +159,8 @@ END_IF;
 
 receive(slot := 0);
 IF (receive.command.heartbeat = 65537) AND (word_order <> 1) THEN   (* the same in either order *)
-    word_order := SEL((receive.command.writer = MARK) AND (receive.command.output = 1234.5677),
-        2, 1);
+    word_order := SEL((receive.command.writer = MARK)
+        AND PidnnWithin(receive.command.output, 1234.567, 1234.568), 2, 1);
 END_IF;
 status.state := STATE_SELF_TEST;
 status.clock := status.clock + clock.elapsed_ms;

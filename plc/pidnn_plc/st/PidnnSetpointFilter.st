@@ -38,6 +38,9 @@ VAR
     noise : REAL;       (* of the setpoint *)
     level : REAL;       (* the setpoint without it *)
     slope : REAL;
+    ramped : REAL;      (* how far it has come at that slope *)
+    ahead : REAL;
+    slack : REAL;       (* of the error, beside what the move itself may bring *)
     aim : REAL;
     planned : REAL;
     pv : REAL;          (* the copy's *)
@@ -70,6 +73,8 @@ ELSE
     slope := LIMIT(MIN(last_change, 0.0), change, MAX(last_change, 0.0));
 END_IF;
 last_change := change;
+ramped := SEL(slope * ramped < 0.0, ramped + slope, slope);
+ramped := SEL(slope = 0.0, ramped, 0.0);
 
 setpoint := setpoint + shift;
 law.pv := law.pv + shift;   (* the pv filter lags only what the copy did not foresee *)
@@ -90,8 +95,11 @@ IF refused AND (ABS(law.setpoint_error) < STEP_OVER) THEN
     law.slope := 0.0;   (* unfiltered noise, which would be a kick under the learned Kd *)
 END_IF;
 
-value := LIMIT(0.0, level + tuning.model.anticipation * slope
-    * (tuning.model.delay + tuning.model.valve_lag + approach + 1.0), 1.0);
+(* A few clicks are no ramp, so it looks ahead by at most half of what has come so far. *)
+value := tuning.model.anticipation
+    * (tuning.model.delay + tuning.model.valve_lag + approach + 1.0);
+ahead := MIN(ABS(slope) * value, 0.5 * ABS(ramped));
+value := LIMIT(0.0, level + SEL(slope < 0.0, ahead, -ahead), 1.0);
 IF NOT (moving OR (value <> aim)) THEN
     dead_time(value := dead_time.value);    (* it fills with where the last move ended *)
     RETURN;
@@ -105,6 +113,7 @@ IF NOT moving THEN
     opening := here.balance;
     surplus := 0.0;
     size := 0.0;
+    slack := ABS(law.error) + 2.0 * EXCURSION;
     planned := -1.0;
 END_IF;
 IF value <> aim THEN
@@ -122,7 +131,7 @@ IF value <> aim THEN
         (* Any PID gives what it takes to hold the new setpoint, and to keep up with a ramp. *)
         first_opening := here.balance;
         value := ABS(there.balance - here.balance);
-        pace := value + ABS(slope) / pace;
+        pace := value + MIN(ABS(slope), ABS(ramped) / (1.0 + tuning.basis.response)) / pace;
         value := OVERRUN * value;
         change := tuning.model.kick * change;
         allowance := MAX(tuning.model.boost * OWN_SHARE
@@ -164,7 +173,7 @@ IF ((rested > tuning.model.delay + tuning.model.spacing) AND (ABS(setpoint - aim
     shift := aim - setpoint;
 END_IF;
 strayed_for := SEL((size > EXCURSION)
-    AND (ABS(law.error) > MODEL_SLACK * size + 2.0 * EXCURSION + law.noise_band),
+    AND (ABS(law.error) > MODEL_SLACK * size + slack + law.noise_band),
     0, MIN(strayed_for + 1, 3));
 (* Three in a row, so that a spike does not count. *)
 strays := strayed_for = 3;
