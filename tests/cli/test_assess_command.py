@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 from typer.testing import CliRunner
@@ -162,3 +163,16 @@ def test_the_report_has_a_plot_for_each_finding_and_keeps_names_as_text(require_
         page.goto(Path("loops-assess.html").resolve().as_uri())
         assert any(MARKUP in it for it in page.locator("h2").all_inner_texts())
         assert page.evaluate("[...document.images].map(it => it.naturalWidth)") == [960, 960]
+
+
+def test_brackets_stay_in_a_tag_and_a_loop_with_no_known_output_is_listed(tmp_path):
+    loop, path = troubled("none"), tmp_path / "wide.csv"
+    tags = {"[U1]FIC1": "OP", "[U2]FIC1": "OP", "Flow (north)": "OP (%)", "LIC5": "VALVE"}
+    columns = {"time": np.arange(len(loop.pv))}
+    for tag, output in tags.items():
+        columns |= {f"{tag}.SP": loop.setpoint, f"{tag}.PV": loop.pv}
+        columns[f"{tag}.{output}"] = loop.output
+    pd.DataFrame(columns).to_csv(path, index=False)
+    found = {it["name"]: it for it in json.loads(run(str(path), "--json").stdout)}
+    assert found.keys() == tags.keys()
+    assert "No values of its output" in found["LIC5"]["evidence"]

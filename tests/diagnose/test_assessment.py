@@ -90,3 +90,31 @@ def test_two_periods_are_compared_unless_their_loads_differ(factor, loads, verdi
     assert ("loads were" in found.reason) == (verdict == "cannot tell")
     assert found.before.in_band == pytest.approx(np.mean(abs(before.pv - 50) <= 0.5))
     assert found.before.travel == pytest.approx(np.abs(np.diff(before.output)).mean() * 3600, 0.01)
+
+
+def test_a_standing_offset_is_not_healthy():
+    loop = troubled("none")
+    found = assess(replace(loop, setpoint=loop.setpoint + 20 * np.std(loop.setpoint - loop.pv)))
+    assert found.main.cause == Cause.SLUGGISH and "below its setpoint" in found.main.evidence
+
+
+def steered(seed, setpoint, manual):
+    """A well-tuned PI on a lag with dead time. In manual its output is a little off."""
+    random, rows = np.random.default_rng(seed), []
+    pv, load, integral, pipe = 0.0, 0.0, 0.0, [0.0] * 4
+    for wanted, by_hand in zip(setpoint, manual, strict=True):
+        error = wanted - (reading := pv + 0.05 * random.normal())
+        integral = 3.0 - 0.8 * error if by_hand else integral + error / 15
+        pipe.append(integral + 0.8 * error)
+        load = 0.99 * load + 0.04 * random.normal()
+        pv += 0.08 * (1.5 * (pipe[-4] + load) - pv)
+        rows.append((50 + reading, 45 + pipe[-1]))
+    return Recording("", 5.0, *np.array(rows).T, 50 + setpoint, manual.astype(float))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_return_from_manual_and_unlogged_setpoint_steps_accuse_nobody(seed):
+    rows = np.arange(2000)
+    assert assess(steered(seed, 0.0 * rows, (rows > 600) & (rows < 900))).main.cause == Cause.NONE
+    stepped = replace(steered(seed, 10.0 * (rows // 400 % 2), rows < 0), setpoint=None)
+    assert assess(stepped).main.cause in (Cause.NONE, Cause.UNKNOWN)

@@ -94,6 +94,8 @@ def _of_file(
 
 
 def _of_loop(loop: Recording, past: dict[str, Recording], chosen: Selection, path: Path) -> Result:
+    if len(loop.pv) < 2:  # it has no times to choose from
+        return result_of(loop, None, chosen.band, str(path))
     span = loop.start, loop.start + loop.seconds
     first = moment_in_log("--since", chosen.since, *span, -math.inf)
     last = moment_in_log("--until", chosen.until, *span, math.inf)

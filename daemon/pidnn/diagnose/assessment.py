@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pidnn.diagnose.classifier import probabilities
-from pidnn.diagnose.idle import Idle, find_idle, run_lengths
+from pidnn.diagnose.idle import Idle, catching_up, find_idle, run_lengths
 from pidnn.diagnose.noise import measure_noise, resolution
 from pidnn.diagnose.oscillation import Cycle
 from pidnn.diagnose.recording import Cause, Finding, Mask, Recording
 from pidnn.diagnose.symptoms import FEWEST_ROWS, Symptoms, find_symptoms
-from pidnn.diagnose.words import ACTIONS, amount, duration, per_cent
+from pidnn.diagnose.words import ACTIONS, LEVEL_INTEGRAL, NO_INTEGRAL, amount, duration, per_cent
 
 MUCH_FROZEN, MUCH_MANUAL, MUCH_SATURATED = 0.1, 0.25, 0.1  # of the time
 CYCLING_VISITS = 8  # an output that comes to a limit so often is part of an oscillation
@@ -23,6 +23,10 @@ MOSTLY_NOISE = 0.6  # of the error's spread
 ACCUSED_BELOW = 0.2  # the probability that nothing is wrong
 BACKLASH = 0.85  # of the band: a valve that stays so far behind does not jump
 LARGE_ERROR = 0.02  # of the pv's scale
+MUCH_MISSING = 0.1  # of the time
+OFFSET, SMALL_OFFSET = 6.0, 0.005  # of the error's median deviation; of the pv's scale
+FEWEST_CYCLES = 5  # that are no operator's setpoint changes
+MOSTLY_I = math.pi / 4  # at the swings' period, the integral then does more than the gain
 SHOWN_PERIODS, SHOWN_STEPS = 10, 100
 # How much each cause matters, where the errors are alike.
 WEIGHTS = {
@@ -72,7 +76,7 @@ def assess(loop: Recording) -> Assessment:
     automatic = known & ~idle.manual & ~idle.frozen
     cycling = np.sum(idle.limited[1:] & ~idle.limited[:-1]) >= CYCLING_VISITS
     cycling &= run_lengths(idle.limited)[idle.limited].max(initial=0) < len(error) / SHORT_VISIT
-    free = np.flatnonzero(automatic if cycling else automatic & ~idle.limited)
+    free = np.flatnonzero(automatic & (cycling | ~idle.limited) & ~catching_up(idle.manual, error))
     windows = []
     if len(free) >= FEWEST_ROWS:
         windows = find_symptoms(loop.target[free], loop.pv[free], output[free])
@@ -80,8 +84,10 @@ def assess(loop: Recording) -> Assessment:
     if windows:
         sensor = list(_sensor_findings(loop, free, noise))
         finding, window, from_within = _weigh(loop, windows, free)
+        finding = _second_look(loop, finding, window, free)
         if finding.cause is Cause.AGGRESSIVE and cycling and finding.confidence > 0.7:
-            findings.insert(0, finding)  # it is the swings that reach the limits
+            # It is the swings that reach the limits.
+            findings = [finding, *(it for it in findings if it.cause is not Cause.SATURATION)]
         elif not (sensor and (finding.cause is Cause.NONE or sensor[0].cause != Cause.NOISE)):
             findings += [finding] * (finding.cause is not Cause.NONE or not findings)
         findings += sensor
@@ -89,6 +95,9 @@ def assess(loop: Recording) -> Assessment:
             cycle = window.cycle.on_clock(loop.start + free[window.rows] * loop.period)
     elif not findings:
         findings.append(_without_symptoms(loop, len(free)))
+    if known.any() and (missing := 1 - known.mean()) > MUCH_MISSING:
+        text = f"{findings[0].evidence} {per_cent(missing)} of the time has no good values."
+        findings[0] = replace(findings[0], evidence=text)
 
     distance = float(np.abs(error[automatic]).mean()) if automatic.any() else math.nan
     rows, unseen = max(known.sum(), 1), idle.inferred and not idle.manual.any()
@@ -128,6 +137,10 @@ def _without_symptoms(loop: Recording, rows: int) -> Finding:
     if rows >= FEWEST_ROWS:
         return _finding(Cause.NONE, 0.9, "The loop is at rest.", (0, len(loop.pv)), math.nan)
     text = f"It has {rows} good rows in automatic, and {FEWEST_ROWS} are needed."
+    for name, values in (("output", loop.output), ("pv", loop.pv)):
+        if len(values) and np.isnan(values).all():
+            text = f"No values of its {name} were found."
+            return Finding(Cause.UNKNOWN, 0.0, text, "Check that column and its name.", (0, 0))
     return _finding(Cause.UNKNOWN, 0.0, text, (0, len(loop.pv)), math.nan)
 
 
@@ -153,7 +166,9 @@ def _idle_findings(loop: Recording, idle: Idle, known: Mask) -> Iterator[Finding
     share, text = share_and_time(idle.limited)
     if share > MUCH_SATURATED:
         there = loop.output[idle.limited]
-        ends = " or ".join(dict.fromkeys(f"{it:.4g}" for it in (there.min(), there.max())))
+        limits = np.array([np.nanmin(loop.output), np.nanmax(loop.output)])
+        met = {*np.abs(there[:, np.newaxis] - limits).argmin(axis=1).tolist()}
+        ends = " or ".join(f"{(there.min(), there.max())[it]:.4g}" for it in sorted(met))
         off = amount(float(np.nanmean(np.abs(loop.target - loop.pv)[idle.limited])), loop.units[0])
         text = f"The output was at {ends} {text}. The pv was then {off} from its setpoint."
         yield _finding(Cause.SATURATION, 0.95, text, whole, share)
@@ -198,6 +213,29 @@ def _weigh(
     text = _evidence(loop, cause, window, rows)
     finding = _finding(cause, odds.get(cause, healthy), text, (shown[0], shown[-1] + 1), size)
     return finding, window, odds[Cause.STICTION] + odds[Cause.AGGRESSIVE]
+
+
+def _second_look(loop: Recording, finding: Finding, window: Symptoms, free: np.ndarray) -> Finding:
+    """What the shape of the swings cannot show."""
+    error, cause = (loop.target - loop.pv)[free], finding.cause
+    offset, whole = float(np.median(error)), (int(free[0]), int(free[-1]) + 1)
+    if not loop.has_setpoint:
+        regular = window.cycle and len(free) > FEWEST_CYCLES * window.period
+        if cause in (Cause.NONE, Cause.STICTION) or regular:
+            text = f"{finding.evidence} There is no setpoint, so it is taken to be constant."
+            return replace(finding, evidence=text, confidence=min(finding.confidence, 0.8))
+        text = "The pv moves, but there is no setpoint to show whether it should."
+        return Finding(Cause.UNKNOWN, 0.0, text, "Log the setpoint too.", whole)
+    if cause in (Cause.NONE, Cause.SLUGGISH) and abs(offset) > max(
+        OFFSET * np.median(np.abs(error - offset)),
+        SMALL_OFFSET * _scale(loop.pv[free], loop.pv_span),
+    ):
+        side = f"{amount(abs(offset), loop.units[0])} {'below' if offset > 0 else 'above'}"
+        text = f"The pv stays {side} its setpoint, and the output does not work against that."
+        return Finding(Cause.SLUGGISH, 0.9, text, NO_INTEGRAL, whole)
+    if cause in (Cause.EXTERNAL, Cause.SLUGGISH) and window.figures["integral_angle"] > MOSTLY_I:
+        return replace(finding, action=f"{finding.action} {LEVEL_INTEGRAL}")
+    return finding
 
 
 def _evidence(loop: Recording, cause: Cause, window: Symptoms, rows: np.ndarray) -> str:

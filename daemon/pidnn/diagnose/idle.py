@@ -11,6 +11,7 @@ LONG, LONG_ROWS = 0.02, 20  # of the record, and rows, for which a still signal 
 VERY_LONG = 0.2  # the same, for a coarse sensor, which rests in the normal way
 AT_THE_END, NEAR = 1e-4, 0.1  # of the output's movement
 FEWEST_AT_LIMIT, FEWEST_STEPS = 5, 10  # rows in a row; changes that show a coarse output
+CATCHING_UP = 0.25  # of a stretch in automatic, at most
 USUAL_LIMITS = (0.0, 1.0, 4.0, 20.0, 100.0, -100.0)
 
 
@@ -46,6 +47,18 @@ def find_idle(loop: Recording, noise: float) -> Idle:
         off = np.abs(error[resting]).mean() if resting.any() else 0.0
         manual = resting & bool(off > max(noise / 2, resolution(readings)) or resting.mean() > 0.9)
     return Idle(frozen, manual, limited & ~frozen, not told)
+
+
+def catching_up(manual: Mask, error: Series) -> Mask:
+    """The rows after each return to automatic, in which the loop removes what manual left."""
+    found = np.zeros(len(manual), bool)
+    lengths = run_lengths(manual)
+    for first in np.flatnonzero(manual[:-1] & ~manual[1:]) + 1:
+        stretch = error[first : first + int(lengths[first] * CATCHING_UP)]
+        crossed = np.flatnonzero(stretch * error[first] < 0)
+        rows = min(3 * crossed[0], len(stretch)) if len(crossed) else 0
+        found[first : first + rows] = True
+    return found
 
 
 def _at_a_limit(output: Series, error: Series, rows: Mask, noise: float) -> Mask:

@@ -36,9 +36,13 @@ class Recording:
         return len(self.pv) * self.period
 
     @property
+    def has_setpoint(self) -> bool:
+        return self.setpoint is not None and bool(np.isfinite(self.setpoint).any())
+
+    @property
     def target(self) -> Series:
         """With no setpoint, the pv's median stands for it."""
-        if self.setpoint is not None and np.isfinite(self.setpoint).any():
+        if self.setpoint is not None and self.has_setpoint:
             return self.setpoint
         known = self.pv[np.isfinite(self.pv)]
         return np.full(len(self.pv), np.median(known) if len(known) else math.nan)

@@ -45,6 +45,11 @@ ACTIONS = {
     Cause.NONE: "Nothing.",
     Cause.UNKNOWN: "Record a longer time in automatic.",
 }
+NO_INTEGRAL = "Give the controller integral action, or check its dead band and its output limits."
+LEVEL_INTEGRAL = (
+    "But if it is a level, first make the integral time four times as long: too much integral "
+    "makes a level swing in the same way."
+)
 
 
 def duration(seconds: float) -> str:

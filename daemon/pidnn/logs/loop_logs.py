@@ -11,7 +11,7 @@ from pidnn.diagnose.recording import Recording, Series
 from pidnn.errors import UsageError
 from pidnn.logs.numbers import AUTOMATIC, MANUAL
 from pidnn.logs.reader import Log, LogFile, Reading
-from pidnn.logs.roles import loops_among
+from pidnn.logs.roles import loops_among, without_output
 
 
 def read_loops(path: Path, reading: Reading, named: Mapping[str, str]) -> Iterator[Recording]:
@@ -29,6 +29,8 @@ def read_loops(path: Path, reading: Reading, named: Mapping[str, str]) -> Iterat
             f"{path.name} has no loop: it needs columns or tags named like pv and output, or like "
             f"FIC101.PV and FIC101.OP. Give --pv and --output. Its columns: {listed}"
         )
+    names = file.header if side_by_side else file.layout.tags()
+    lacking = [] if named else [it for it in without_output(names) if it not in loops]
     columns = list(dict.fromkeys(it for loop in loops.values() for it in loop.values()))
     whole = None
     with contextlib.suppress(UsageError):
@@ -38,7 +40,9 @@ def read_loops(path: Path, reading: Reading, named: Mapping[str, str]) -> Iterat
         wanted = list(loop.values())
         own = whole.only([*map(columns.index, wanted)]) if whole else None
         own = own or file.read(wanted)
-        yield _recording(name if len(loops) > 1 else path.stem, list(loop), own)
+        yield _recording(name if len(loops) + len(lacking) > 1 else path.stem, list(loop), own)
+    for name in lacking:  # listed, so that none is lost unseen
+        yield Recording(name, 1.0, np.zeros(1), np.full(1, np.nan))
 
 
 def _by_loop_column(file: LogFile, loops: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:

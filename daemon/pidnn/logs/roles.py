@@ -17,14 +17,15 @@ ROLES = {
 }
 _WORDS = {word: role for role, words in ROLES.items() for word in words.split(", ")}
 _ANY = "|".join(word.replace(" ", "[ _-]?") for word in sorted(_WORDS, key=len, reverse=True))
-_ENDING = re.compile(rf"(.*?)[\W_]*(?:(?<![^\W\d_])|(?-i:(?<=[a-z])(?=[A-Z])))({_ANY})", re.I)
+_ENDING = re.compile(rf"(.*?[)\]]?)[\W_]*(?:(?<![^\W\d_])|(?-i:(?<=[a-z])(?=[A-Z])))({_ANY})", re.I)
 _BEGINNING = re.compile(rf"({_ANY})(?:[\W_]+|(?=\d))(.+)", re.I)
+_UNIT = re.compile(r"(\s*(\([^()]*\)|\[[^][]*\]))+$|, \S{1,8}$")
 _ATTRIBUTE = re.compile(r"(?i)(?<=\w)[./](value|f_cv|cv)$")  # as historians add to a tag
 
 
 def role_of(name: str) -> tuple[str, str] | None:
     """("FIC101", "pv") for FIC101.PV or PV_FIC101. The loop is "" for a plain "pv"."""
-    name = re.sub(r"[(\[].*[)\]]|, \S{1,8}$", "", unicodedata.normalize("NFKC", name)).strip()
+    name = _UNIT.sub("", unicodedata.normalize("NFKC", name).strip()).strip()
     for text in (_ATTRIBUTE.sub("", name), name):
         if found := _ENDING.fullmatch(text):
             return found[1], _role(found[2])
@@ -64,6 +65,19 @@ def loops_among(names: Sequence[str], named: Mapping[str, str]) -> dict[str, dic
                     raise UsageError(f"the {role} could be {either}; name it with --{role}")
             loops[loop] = {role: each[0] for role, each in roles.items() if each}
     return loops
+
+
+def without_output(names: Sequence[str]) -> list[str]:
+    """Loops that have a setpoint and a pv, but no name that is known for an output."""
+    found = dict.fromkeys(filter(None, map(role_of, names)))
+    roles = {(loop.casefold(), role) for loop, role in found}
+    return [
+        loop
+        for loop, role in found
+        if role == "pv"
+        and (loop.casefold(), "setpoint") in roles
+        and (loop.casefold(), "output") not in roles
+    ]
 
 
 def _role(word: str) -> str:

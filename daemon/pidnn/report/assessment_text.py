@@ -69,10 +69,11 @@ def summary(results: Sequence[Result]) -> str:
     causes = [it.loop.main.cause for it in results if needs_work(it)]
     kinds = ", ".join(f"{TITLES[it].lower()} ({causes.count(it)})" for it in dict.fromkeys(causes))
     unknown = sum(it.loop.main.cause is Cause.UNKNOWN for it in results)
-    loops = f"{len(results)} loop{'s' * (len(results) != 1)}"
+    judged = len(results) - unknown
+    loops = f"{judged} loop{'s' * (judged != 1)}"
     text = f"{len(causes)} of {loops} need{'s' * (len(causes) == 1)} work: {kinds}."
-    text = text if causes else f"No fault was found in {loops}."
-    return text + f" {unknown} had too little data to judge." * bool(unknown)
+    text = text if causes else f"No fault was found in {loops}." * bool(judged)
+    return (text + f" {unknown} had too little data to judge." * bool(unknown)).strip()
 
 
 def _figure(value: float, unit: str = "") -> str:
@@ -84,6 +85,7 @@ def table(results: Sequence[Result]) -> list[list[str]]:
     for rank, result in enumerate(results, 1):
         loop, (pv, output) = result.loop, result.units
         sure = "" if loop.main.cause is Cause.UNKNOWN else loop.main.sureness
+        sure = "unsure" if (loop.main.cause, sure) == (Cause.NONE, "possible") else sure
         figures = _figure(loop.error, pv), _figure(loop.travel, output)
         period = duration(loop.cycle.period) if loop.cycle else ""
         rows.append([str(rank), loop.name, TITLES[loop.main.cause], sure, *figures, period])
