@@ -44,7 +44,7 @@ def test_a_bad_request_gets_its_reason_and_changes_nothing(site, path, body, sta
 async def test_the_diagnosis_is_in_the_api_the_status_opc_ua_the_metrics_and_the_history(site):
     causes = [it.value for it in Cause]
     assert wait_for(lambda: site.status()["diagnosis"], 120)["cause"] in causes
-    assert site.fetch("/api/loops/oven")[1]["diagnosis"]["evidence"]
+    assert site.fetch("/api/loops/oven")[1]["loop"]["diagnosis"]["evidence"]
     assert "diagnosis of oven: " in site.pidnn("status", "oven").stdout
     assert 'pidnn_diagnosis{cause="' in site.fetch("/metrics")[1]
     async with site.client() as client:

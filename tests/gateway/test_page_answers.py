@@ -96,6 +96,7 @@ async def test_gains_stand_beside_the_starting_ones_and_each_change_is_marked(si
     await open_as(page, site, "erin", "loop/oven")
     await page.get_by_role("button", name="Reset").click()
     await expect(part(page, "gains")).to_contain_text(re.compile(r"Now(Kp [^(]+) \(.*Starting\1$"))
+    await expect(part(page, "learning")).to_have_text(re.compile(r"^[A-Za-z ]+$"))
     await expect(part(page, "change")).to_contain_text(re.compile(r"\d\d:\d\d:\d\d"))
     await until(page, f"{TREND}.data.some((it) => it.name === 'Reset')")
     await expect(part(page, "schedule")).to_contain_text("At the setpoint")

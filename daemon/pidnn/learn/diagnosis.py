@@ -9,6 +9,7 @@ from pidnn.learn.record import Window
 
 MOST_WINDOWS = 5
 SURE, OUTSIDE, STILL_OUTSIDE = 0.8, 0.5, 0.25  # probabilities; the last once it has been found
+WIDE_SWING = 0.6  # of the drive; an unstable loop's cycle between its limits may pass for a load's
 STEADY = 0.3  # the setpoint's spread, over the error's
 
 
@@ -33,6 +34,7 @@ def incurable_cause(
             if odds[Cause.STICTION][0] > SURE:
                 return Cause.STICTION, numbers
             least = STILL_OUTSIDE if was_cycling else OUTSIDE
-            if odds[Cause.EXTERNAL][0] > (least if symptoms.cycle else SURE):
+            least = max(least if symptoms.cycle else SURE, odds[Cause.AGGRESSIVE][0])
+            if odds[Cause.EXTERNAL][0] > least and np.ptp(drive) < WIDE_SWING:
                 return Cause.EXTERNAL, numbers
     return None, frozenset()

@@ -58,13 +58,7 @@ def _by_loop_column(file: LogFile, loops: dict[str, dict[str, str]]) -> dict[str
 
 
 def _recording(name: str, roles: list[str], log: Log) -> Recording:
-    if not log.timed:
-        raise UsageError(
-            f"{log.path.name} has no time column that could be found. Give the seconds between "
-            "rows with --period, or name the column with --time"
-        )
-    if log.doubt:
-        raise UsageError(log.doubt)
+    log.require_clock()
     found = {
         role: log.timeline.resample(
             values, held=role != "pv", to_the_end=role in ("setpoint", "mode")

@@ -36,6 +36,15 @@ class Log:
         cells = (f"{count(int(n), 'bad or empty cell')} in {name!r}" for name, n in bad if n)
         return (*self.findings, *cells)
 
+    def require_clock(self) -> None:
+        if not self.timed:
+            raise UsageError(
+                f"{self.path.name} has no time column that could be found. Give the seconds "
+                "between rows with --period, or name the column with --time"
+            )
+        if self.doubt:
+            raise UsageError(self.doubt)
+
     def only(self, places: Sequence[int]) -> "Log":
         names = tuple(self.names[it] for it in places)
         return replace(self, names=names, values=self.values[:, list(places)])

@@ -17,7 +17,9 @@ ROLES = {
 }
 _WORDS = {word: role for role, words in ROLES.items() for word in words.split(", ")}
 _ANY = "|".join(word.replace(" ", "[ _-]?") for word in sorted(_WORDS, key=len, reverse=True))
-_ENDING = re.compile(rf"(.*?[)\]]?)[\W_]*(?:(?<![^\W\d_])|(?-i:(?<=[a-z])(?=[A-Z])))({_ANY})", re.I)
+_ENDING = re.compile(
+    rf"(.*?[)\]>]?)[\W_]*(?:(?<![^\W\d_])|(?-i:(?<=[a-z])(?=[A-Z])))({_ANY})", re.I
+)
 _BEGINNING = re.compile(rf"({_ANY})(?:[\W_]+|(?=\d))(.+)", re.I)
 _UNIT = re.compile(r"(\s*(\([^()]*\)|\[[^][]*\]))+$|, \S{1,8}$")
 _ATTRIBUTE = re.compile(r"(?i)(?<=\w)[./](value|f_cv|cv)$")  # as historians add to a tag

@@ -40,13 +40,7 @@ def read_test(
     log = _with_spare_columns(file, [*named, *filter(None, [setpoint])])
     used, spare = list(range(len(named))), range(len(named) + bool(setpoint), len(log.names))
     log.only(used).require_movement()
-    if not log.timed:
-        raise UsageError(
-            f"{log.path.name} has no time column that could be found. Give the seconds between "
-            "rows with --period, or name the column with --time"
-        )
-    if log.doubt:
-        raise UsageError(log.doubt)
+    log.require_clock()
     # An input that is a measurement has its own gaps, but it acts through them all the same.
     even = log.even(slice(None), held=True)
     even[:, 1], notes = log.even(slice(1, 2))[:, 0], []

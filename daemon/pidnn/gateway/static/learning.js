@@ -128,7 +128,7 @@ export function showLearning(parts, current, signal) {
   return (may) => {
     const loop = current();
     const { learning, probe, model_error: error } = loop.values;
-    fill(parts.learning, STATES[learning], probe && ", with a test signal");
+    fill(parts.learning, STATES[learning], probe ? ", with a test signal" : "");
     fill(parts.signals, loop.signals);
     parts.signals.hidden = !loop.signals;
     parts.learning.className = learning === "retreated" ? "attention" : "quiet";
