@@ -21,6 +21,14 @@ def test_a_cycle_from_outside_moves_no_gains_and_learning_goes_on_after_it(perio
     assert tour(pid, plant, loads=3) < 0.8 * tour(new_pid(), Lags(noise=0.1), loads=3)
 
 
+def test_a_loop_that_may_probe_does_not_wait_for_the_cycle_to_end():
+    pid, plant = new_pid(learning="inline", probe=1.0), Lags(noise=0.1)
+    for k in range(5000):
+        plant.load = 4 * np.sin(2 * np.pi * k / 90)
+        plant.advance(pid.step(50, plant.read()))
+    assert pid.decisions and not any("no gains can cure" in it.text for it in pid.decisions)
+
+
 def test_a_valve_that_hunts_does_not_get_higher_gains():
     pid = new_pid(learning="inline", stiction_pulses=False)
     tour(pid, Lags(noise=0.1, valve=Sticky(4.0)), setpoints=[50] * 15, loads=1)

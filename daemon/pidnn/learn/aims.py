@@ -18,6 +18,7 @@ class Aims:
     objective: Objective = "auto"
     band: float = 0.0  # of the span, for averaging
     pulses: bool = False  # a sticky valve may be moved by pulses
+    probes: bool = False  # a test signal is allowed
 
     @classmethod
     def of(cls, settings: LoopSettings, advise: bool, derivative: bool = True) -> "Aims":
@@ -31,7 +32,8 @@ class Aims:
         )
         direct = settings.output_kind == "single" and settings.rate_limit == math.inf
         pulses = settings.stiction_pulses and direct and strategy == "control" and not band
-        return cls(strategy, settings.robustness, follows, derivative, objective, band, pulses)
+        tuning = settings.robustness, follows, derivative, objective, band
+        return cls(strategy, *tuning, pulses, probes=settings.probe > 0)
 
     @property
     def max_sensitivity(self) -> float:

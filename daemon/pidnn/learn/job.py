@@ -182,8 +182,9 @@ def _learn(request: Request) -> Verdict:
     if not (urgent or due) or not any(window.is_informative for window in knowledge.windows):
         return verdict
     cause, shown_by = incurable_cause(knowledge.windows, bool(knowledge.cycling))
-    # A cycle that is measured is for the feedforward to cancel.
-    if cause is Cause.EXTERNAL and not (loop["setup"]["signal_count"] or request.seed):
+    # A cycle that is measured is for the feedforward to cancel, and a probe shows the plant.
+    shown = loop["setup"]["signal_count"] or request.aims.probes or request.seed
+    if cause is Cause.EXTERNAL and not shown:
         text = "The gains stay: the pv oscillates from outside, and no gains can cure that."
         told = None if knowledge.cycling else Decision(Kind.WAITING, text)
         present = {it.number for it in knowledge.windows}
