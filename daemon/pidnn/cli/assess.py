@@ -92,7 +92,8 @@ def assess(
             for finding in result.loop.findings:
                 print(f"{result.loop.name}: {finding.evidence}\n  {finding.action}")
         for part in (*text.group_lines(results), columns(text.comparison_table(results))):
-            print(f"\n{part}" * bool(part), end="\n" * bool(part))
+            if part:
+                print(f"\n{part}")
     if report:
         from pidnn.report.assessment import assessment_page
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pidnn.diagnose.noise import noise_from_bends
 from pidnn.diagnose.oscillation import oscillation
 from pidnn.diagnose.recording import Cause
-from pidnn.diagnose.words import TITLES, amount, duration
+from pidnn.diagnose.words import TITLES, amount, duration, per_cent
 from pidnn.interface.messages import Diagnosis, LoopInfo
 
 FEWEST_SLOTS = 30  # before anything is said
@@ -79,17 +79,17 @@ def summarise(
         # The error of a loop that follows a regular programme is regular too.
         pushed = np.count_nonzero(each["moves"][-3 * int(period) :]) in range(2, int(period) // 2)
         if amplitude > max(SMALLEST_SWING * span, noise) and not pushed:
-            size, every = f"{amount(amplitude)} {unit}".strip(), duration(period * slot_time)
+            size, every = amount(amplitude, unit), duration(period * slot_time)
             swing = Finding("Oscillation", f"It oscillates by ±{size}, once in {every}.", True)
 
     def share(topic: str, part: float, never: str, sometimes: str) -> Finding:
-        text = f"{sometimes} {amount(100 * part)} % of the time." if part > 0 else never
+        text = f"{sometimes} {per_cent(part)} of the time." if part > 0 else never
         return Finding(topic, text, part > MUCH_OF_THE_TIME)
 
     hourly, busy, noisy = travel / seconds * 3600, travel / ticks > BUSY_VALVE, noise > NOISY * span
-    off = f"The pv was {amount(error)} {unit}".strip() + " from its setpoint, on average."
+    off = f"The pv was {amount(error, unit)} from its setpoint, on average."
     moves = f"The output travels {amount(hourly)} times its range an hour"
-    hiss = f"The pv's noise is about {amount(noise)} {unit}".strip()
+    hiss = f"The pv's noise is about {amount(noise, unit)}"
     findings: tuple[Finding, ...] = (
         Finding("Error", "It was not regulating." if math.isnan(error) else off),
         swing,

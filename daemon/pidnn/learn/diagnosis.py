@@ -18,7 +18,7 @@ def incurable_cause(
 ) -> tuple[Cause | None, frozenset[int]]:
     """Stiction, or a cycle from outside, with the numbers of the windows that show it.
 
-    A setpoint that moves, or a probe, shows the plant whatever else goes on.
+    A setpoint that moves shows the plant whatever else goes on.
     """
     recent = [windows[-1]]
     for window in windows[-2::-1][: MOST_WINDOWS - 1]:
